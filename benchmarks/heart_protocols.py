@@ -20,7 +20,7 @@ def compute_test_scores(objective, params, runners_up=()):
         result = objective.test(objective.fit_final(params, Path(directory), runners_up))
     labels, baseline = (
         objective.samples.labels[result.rows],
-        result.baselines["logistic regression"],
+        result.baselines["logistic regression"].outputs,
     )
     all_metrics = (
         compute_metrics(labels, result.model, None, result.threshold),

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -27,8 +27,8 @@ Space = dict[str, BaseDistribution]
 EpochCallback = Callable[[int, float], None]
 
 
-# Raise it when the default protocol changes what a score means.
-RECIPE_VERSION = 2
+MODEL_FORMAT = 3
+DEFAULT_THRESHOLD = 0.5
 # A re-evaluation has other initial weights and batches, on the same splits.
 SEED_STRIDE = 1009
 
@@ -45,6 +45,13 @@ class DataSummary:
     # A table's input columns, and the column that is predicted.
     columns: list[str] = field(default_factory=list)
     target: str | None = None
+    # By class, its number of samples.
+    class_counts: dict[str, int] = field(default_factory=dict)
+    # By column: numeric, categorical, target, group, split or excluded.
+    roles: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"positive_class": self.positive_class, "task": self.task}
 
     @property
     def task(self) -> str:
@@ -79,16 +86,24 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    # As the model's in Predictions.
+    outputs: Probabilities
+    threshold: float = DEFAULT_THRESHOLD
+
+
+@dataclass(frozen=True)
 class Predictions:
     """For the held-out `rows`: class probabilities, or one column of predicted values."""
 
     rows: Integers
     model: Probabilities
-    # The verdict is against the strongest of these.
-    baselines: dict[str, Probabilities]
     threshold: float
-    baseline_threshold: float
-    other_baselines: dict[str, Probabilities] = field(default_factory=dict)
+    # The verdict is against the strongest of these.
+    baselines: dict[str, Baseline]
+    # The classes' prevalences, or the mean, for every row.
+    constant: Probabilities
+    other_baselines: dict[str, Baseline] = field(default_factory=dict)
     # False where the protocol has no test split, and these samples also selected the model.
     is_test_split: bool = True
     # Of the recommended configuration alone, and of the same recipe without a search.
@@ -109,8 +124,10 @@ class PredictionResult:
     threshold: float
     # Each class as the user spelled it.
     class_labels: list[str]
-    # By split, the hashes of the study's samples. Format 1 has none.
-    sample_keys: dict[str, list[str]]
+    # The model file's format version.
+    model_format: int = MODEL_FORMAT
+    # Only a model of format 2 has these: by split, the hashes of the study's samples.
+    sample_keys: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Objective(ABC):
@@ -118,6 +135,9 @@ class Objective(ABC):
 
     # Distributions whose versions are stored with a study.
     packages: ClassVar[tuple[str, ...]]
+    model_suffix: ClassVar[str]
+    # Raise it when the default protocol changes what a score means.
+    recipe_version: ClassVar[int]
     # How many trials after the recommended one the final model can use.
     runner_up_count = 0
     default_pruner = "none"
@@ -143,7 +163,7 @@ class Objective(ABC):
         self.settings = {"protocol": protocol, "split_seed": split_seed}
         self.paper = protocol == "paper"
         if not self.paper:
-            self.settings["recipe"] = RECIPE_VERSION
+            self.settings["recipe"] = self.recipe_version
         self.split_seed = split_seed
 
     def __call__(self, trial: optuna.Trial) -> float:
@@ -191,9 +211,10 @@ class Objective(ABC):
         """Each class as the user spelled it."""
         return self.data.classes
 
-    def get_sample_keys(self) -> dict[str, list[str]]:
-        keys = self.samples.keys
-        return {split: [keys[i] for i in rows] for split, rows in self.split_indices.items()}
+    @property
+    def private_record(self) -> dict[str, Any]:
+        """JSON that `predict` can use, but that no model file may hold. The study stores it."""
+        return {}
 
     @property
     def fingerprint(self) -> str:
@@ -225,12 +246,23 @@ class Objective(ABC):
     def test(self, model: Path) -> Predictions:
         """Predict the test split with the saved `model` and with the baselines."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
     def predict(
-        model: Path, data: Any, target: str | None, group: str | None, device: str = "auto"
+        cls,
+        model: Path,
+        data: Any,
+        target: str | None,
+        group: str | None,
+        device: str = "auto",
+        private_record: dict[str, Any] | None = None,
     ) -> PredictionResult:
         """Apply the saved `model` to `data`, and read its labels if it has any."""
+
+    @staticmethod
+    @abstractmethod
+    def export_native(model: Path) -> bytes:
+        """The saved `model` in its own format, less what format 2 recorded of the samples."""
 
     @staticmethod
     @abstractmethod

@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -12,6 +14,18 @@ class InputError(ValueError):
 def check_format(found: int, known: int, what: object) -> None:
     if found > known:
         raise InputError(f"A newer evohpo saved {what}. Upgrade evohpo.")
+
+
+@contextmanager
+def convert_model_errors(path: object) -> Iterator[None]:
+    """The archive, its JSON and the framework each report damage by their own exception types."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        cause = type(error).__name__
+        raise InputError(f"{path} is not a whole model that evohpo saved ({cause}).") from None
 
 
 def require_extra(extra: str, *modules: str) -> None:

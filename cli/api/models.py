@@ -27,6 +27,9 @@ class ModelFile:
     objective_class: Any
     # None for a file that came without its study.
     study_name: str | None = None
+    # From the study: the key of the hashes in splits.csv, and the objective's own record.
+    hash_key: str | None = None
+    private_record: dict[str, Any] | None = None
 
     @classmethod
     def from_study(cls, study: optuna.Study, database: Database) -> "ModelFile":
@@ -41,7 +44,13 @@ class ModelFile:
                 f"{damaged[0]} is missing or corrupt. Run the study's command again to restore it."
             )
         objective_name = read_settings(study)["scoring"]["objective"]
-        return cls(path, registry.load_objective_class(objective_name), study.study_name)
+        return cls(
+            path,
+            registry.load_objective_class(objective_name),
+            study.study_name,
+            stored_result.get("hash_key"),
+            stored_result.get("private_record"),
+        )
 
     @classmethod
     def from_path(cls, path: Path) -> "ModelFile":
@@ -76,8 +85,11 @@ def find_model(options: ModelOptions, output: Path | None, inputs: list[Path]) -
 
 @convert_storage_errors()
 def export_model(options: ExportOptions) -> Path:
-    if options.output.suffix.lower() != ".onnx":
-        raise InputError(f"--output is {options.output}, but must end in .onnx.")
-    model = find_model(options, options.output, [])
-    write_atomic(options.output, model.objective_class.export_onnx(model.path))
+    model, suffix = find_model(options, options.output, []), options.output.suffix.lower()
+    objective_class = model.objective_class
+    if suffix not in (".onnx", objective_class.model_suffix):
+        allowed = f".onnx or {objective_class.model_suffix}"
+        raise InputError(f"--output is {options.output}, but must end in {allowed}.")
+    export = objective_class.export_onnx if suffix == ".onnx" else objective_class.export_native
+    write_atomic(options.output, export(model.path))
     return options.output

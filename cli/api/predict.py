@@ -11,11 +11,13 @@ from evohpo.cli.common.errors import convert_storage_errors
 from evohpo.cli.common.files import write_atomic
 from evohpo.cli.common.options import PredictOptions
 from evohpo.cli.studies.prediction_csv import build_prediction_columns, format_predictions
-from evohpo.cli.studies.results import SPLITS_FILE
+from evohpo.cli.studies.results import SPLITS_FILE, apply_hash_key
 from evohpo.objectives.base import PredictionResult
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LAST_UNKEYED_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -52,24 +54,29 @@ def predict(options: PredictOptions) -> StudyPrediction:
 def predict_with_model(
     model: ModelFile, data: Any, target: str | None, group: str | None, device: str
 ) -> StudyPrediction:
-    result = model.objective_class.predict(model.path, data, target, group, device)
+    result = model.objective_class.predict(
+        model.path, data, target, group, device, model.private_record
+    )
     metrics, messages = _score_unseen_samples(result, model)
     return StudyPrediction(model.study_name, result, metrics, result.notes + messages)
 
 
 def _read_members(result: PredictionResult, model: ModelFile) -> "tuple[pd.DataFrame, list[str]]":
-    """The study's samples. The model file has their hashes, but nothing of their patients."""
+    """The study's samples. A model of format 2 has their hashes, but nothing of their patients."""
     import pandas as pd
 
     rows = [(key, split, key, "") for split, keys in result.sample_keys.items() for key in keys]
     members = pd.DataFrame(rows, columns=["key", "split", "group", "patient"], dtype=str)
     splits_path = model.path.with_name(SPLITS_FILE)
-    if splits_path.is_file():
+    if splits_path.is_file() and (model.hash_key or result.model_format <= LAST_UNKEYED_FORMAT):
         stored = pd.read_csv(splits_path, dtype=str, na_filter=False)
         if "key" in stored and (model.study_name or set(stored["key"]) >= set(members["key"])):
             return stored.assign(patient=stored.get("patient", "")), []  # Format 1 stored none.
     if not rows:
-        return members, ["The scores may include samples that this model trained on."]
+        return members, [
+            "A model file holds nothing of its samples, so predict cannot check for overlap with "
+            "them, and the scores count any that it trained on. With --study-name it can."
+        ]
     if any(result.samples.patient_keys):
         return members, [
             f"Without {SPLITS_FILE} beside the model, the scores take these patients to be new."
@@ -87,9 +94,9 @@ def _score_unseen_samples(
     if not result.samples.is_labelled.any():
         return None, []
     members, messages = _read_members(result, model)
-    samples = result.samples
+    samples = apply_hash_key(result.samples, model.hash_key) if model.hash_key else result.samples
     indices, groups = select_unseen_samples(members, samples)
-    reason = "the study trained on them or on their patient, or they repeat."
+    reason = "the study trained on them or on their patient."
     if lacks_patient_ids(members, samples):
         reason = (
             f"without the column {samples.absent_patient_column!r}, they may be of patients that "

@@ -83,14 +83,18 @@ class StudyResult:
         return prediction.to_frame(None if isinstance(data, str | Path) else data.index)
 
     @convert_storage_errors()
-    def write_report(self, path: str | Path | None = None) -> Path:
-        """Write the HTML report, by default to the study's name with .html."""
+    def write_report(self, path: str | Path | None = None, *, include_images: bool = False) -> Path:
+        """Write the HTML report, by default to the study's name with .html.
+
+        With `include_images`, an image study's report embeds test images, which show patients.
+        """
         from evohpo.cli.reporting.study_report import write_study_report  # Jinja is a slow import.
 
         path = Path(path or f"{slugify(self.study.study_name)}.html")
         with self.database.open_for_reading() as storage:
             check_output_path(path, self.database, storage)
-        write_study_report(self.study, self.summary, self.database.output_directory, path)
+        image_directory = self.database.output_directory if include_images else None
+        write_study_report(self.study, self.summary, image_directory, path)
         return path
 
     def __repr__(self) -> str:
@@ -118,7 +122,8 @@ def load_result(options: StoredStudyOptions) -> StudyResult:
 def write_report(options: ReportOptions) -> Path:
     database = Database(options.storage)
     with database.open_for_reading() as storage:
-        return _read_result(database, storage, options.study_name).write_report(options.output)
+        result = _read_result(database, storage, options.study_name)
+        return result.write_report(options.output, include_images=options.include_images)
 
 
 def _read_result(database: Database, storage: Storage, study_name: str | None) -> StudyResult:

@@ -9,6 +9,7 @@ from evohpo.cli.common.options import (
     CompareOptions,
     DashboardOptions,
     ExportOptions,
+    InspectOptions,
     PredictOptions,
     RecommendOptions,
     ReportOptions,
@@ -32,6 +33,15 @@ def handle_study(options: StudyOptions, as_json: JsonFlag = False) -> None:
         raise
     print_study_result(result, as_json)
     print_next_commands(result)
+
+
+def handle_inspect(options: InspectOptions, as_json: JsonFlag = False) -> None:
+    """Show how a study would read a table or a set of images."""
+    os.environ.update(registry.build_objective_environment())
+    from evohpo.cli.api.inspection import inspect_data
+    from evohpo.cli.terminal.answers import print_reading
+
+    print_reading(inspect_data(options), as_json)
 
 
 def handle_compare(options: CompareOptions, as_json: JsonFlag = False) -> None:
@@ -81,7 +91,7 @@ def handle_predict(options: PredictOptions, as_json: JsonFlag = False) -> None:
 
 
 def handle_export(options: ExportOptions) -> None:
-    """Write a study's model as ONNX, with its preprocessing and calibration."""
+    """Write a study's model for others, as ONNX or in its own format, with no sample's hash."""
     from evohpo.cli.api.models import export_model
     from evohpo.cli.terminal.output import print_result
 
@@ -103,6 +113,7 @@ def handle_dashboard(options: DashboardOptions) -> None:
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "study": handle_study,
+    "inspect": handle_inspect,
     "studies": handle_studies,
     "recommend": handle_recommend,
     "compare": handle_compare,

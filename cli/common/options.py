@@ -55,6 +55,9 @@ class DataOptions(ColumnOptions):
     keep: list[str] | None = declare_objective_option(
         "Tables: use as a feature. Repeatable.", metavar="COLUMN"
     )
+    categorical: list[str] | None = declare_objective_option(
+        "Tables: its numbers name categories. Repeatable.", metavar="COLUMN"
+    )
     missing_value: list[str] | None = declare_objective_option(
         "Tables: a value that means unknown. Repeatable.", metavar="COLUMN=VALUE|none"
     )
@@ -67,6 +70,16 @@ class DataOptions(ColumnOptions):
     group_pattern: str | None = declare_objective_option(
         "Images: the patient in a file name.", metavar="REGEX"
     )
+
+    @property
+    def objective_arguments(self) -> dict[str, Any]:
+        names = [option.name for option in fields(self) if get_spec(option).is_objective_argument]
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectOptions(DataOptions):
+    objective: str = declare_required_option(metavar="table|xray|heart", is_positional=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,11 +208,6 @@ class RunOptions(TrainingOptions, DataOptions, CommandOptions, StorageOptions, B
     def directions(self) -> list[str]:
         return _split_commas(self.direction or [])
 
-    @property
-    def objective_arguments(self) -> dict[str, Any]:
-        names = [option.name for option in fields(self) if get_spec(option).is_objective_argument]
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
-
 
 @dataclass(frozen=True, kw_only=True)
 class StudyOptions(RunOptions, StoredStudyOptions):
@@ -226,6 +234,7 @@ class CompareOptions(RunOptions):
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions(StoredStudyOptions):
     output: Path | None = declare_option("Default: the study's name, with .html.")
+    include_images: bool = declare_option("Embed test images, which show patients.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,7 +250,9 @@ class ModelOptions(StoredStudyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(ModelOptions):
-    output: Path = declare_option("The ONNX file.", Path("model.onnx"))
+    output: Path = declare_option(
+        "An .onnx file, or a .keras or .safetensors one.", Path("model.onnx")
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,14 @@ from evohpo.objectives.errors import InputError
 
 OBJECTIVES = {
     "heart": "evohpo.objectives.heart:HeartObjective",
-    "table": "evohpo.objectives.tabular.objective:TabularObjective",
+    "table": "evohpo.objectives.heart.objective:TableObjective",
     "xray": "evohpo.objectives.xray:XrayObjective",
+}
+# Each reads an objective's data without its framework.
+INSPECTORS = {
+    "heart": f"{OBJECTIVES['heart']}.inspect",
+    "table": f"{OBJECTIVES['table']}.inspect",
+    "xray": "evohpo.objectives.evaluation.image_splits:inspect_images",
 }
 # Each objective's slow framework import, which a worker can start before it has the data.
 TRAINING_MODULES = {

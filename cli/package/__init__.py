@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         TrialsStarted,
     )
     from evohpo.cli.reporting.comparison import Comparison
+    from evohpo.objectives.base import DataSummary
 
 __all__ = [
     "Comparison",
@@ -35,6 +36,7 @@ __all__ = [
     "TrialsEnded",
     "TrialsStarted",
     "compare_samplers",
+    "inspect_data",
     "load_result",
     "run_study",
 ]
@@ -82,6 +84,27 @@ def run_study(
 
     study_options = StudyOptions.from_keywords(objective=objective, **options)
     return study.run_study(study_options, _get_callbacks(callbacks))
+
+
+def inspect_data(objective: str, **options: Any) -> "DataSummary":
+    """Read a table or a set of images as a study would, as `evohpo inspect` does.
+
+    Args:
+        objective: "table", "xray" or "heart".
+        **options: The data options of `run_study`, such as `data`, `target` and `drop`.
+
+    Raises:
+        InputError: The data is invalid, or raises questions, which the message lists.
+
+    Example:
+        >>> import evohpo
+        >>> evohpo.inspect_data("heart").class_counts
+        {'num=0': 160, 'num=1|2|3|4': 137}
+    """
+    from evohpo.cli.api import inspection
+    from evohpo.cli.common.options import InspectOptions
+
+    return inspection.inspect_data(InspectOptions.from_keywords(objective=objective, **options))
 
 
 def load_result(study_name: str | None = None, **options: Any) -> "StudyResult":

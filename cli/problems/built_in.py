@@ -6,7 +6,7 @@ from typing import Any
 
 from evohpo.cli.common import registry
 from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
-from evohpo.objectives.base import Objective
+from evohpo.objectives.base import DataSummary, Objective
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.space_file import read_space_changes
 
@@ -14,10 +14,9 @@ from evohpo.objectives.space_file import read_space_changes
 class BuiltInProblem(Problem):
     def __init__(self, name: str, arguments: dict[str, Any], space_file: Path | None) -> None:
         super().__init__()
-        objective_class = registry.load_objective_class(name)
-        parameters = inspect.signature(objective_class).parameters
-        refuse_options([argument for argument in arguments if argument not in parameters], name)
-        objective: Objective = objective_class(**arguments)
+        objective: Objective = call_with_options(
+            registry.load_objective_class(name), arguments, name
+        )
         if space_file:
             objective.space.update(read_space_changes(space_file, objective.allowed_space))
         self._objective = self.model_trainer = objective
@@ -50,8 +49,17 @@ class BuiltInProblem(Problem):
             for name, value in self._objective.settings.items()
             if name != "recipe"
         )
-        notes = [f"  {note}" for note in data.notes]
-        return [f"Data: {data.source}, {data.rows} samples", *notes, f"Settings: {settings}"]
+        return [*describe_reading(data), f"Settings: {settings}"]
+
+
+def describe_reading(data: DataSummary) -> list[str]:
+    return [f"Data: {data.source}, {data.rows} samples", *(f"  {note}" for note in data.notes)]
+
+
+def call_with_options(function: Any, arguments: dict[str, Any], objective_name: str) -> Any:
+    parameters = inspect.signature(function).parameters
+    refuse_options([name for name in arguments if name not in parameters], objective_name)
+    return function(**arguments)
 
 
 def refuse_options(names: list[str], objective_name: str) -> None:

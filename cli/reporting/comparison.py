@@ -9,7 +9,7 @@ import optuna
 from evohpo.cli.common.directions import get_loss_sign, get_metric_names
 from evohpo.cli.reporting.convergence import Run, find_reference_point
 from evohpo.cli.reporting.scores import METRICS
-from evohpo.cli.reporting.significance import MAX_SUGGESTED_SEEDS, judge_against_best
+from evohpo.cli.reporting.significance import MAX_SUGGESTED_SEEDS, compare_with_best
 from evohpo.cli.reporting.summary import TextTable, format_count, format_estimate
 from evohpo.cli.studies.attributes import read_result, read_settings
 from evohpo.objectives.evaluation.intervals import estimate_mean
@@ -102,10 +102,12 @@ def compare_studies(
     finals = {name: curves[:, -1] for name, curves in losses.items()}
     best_sampler = min(finals, key=lambda name: (np.median(finals[name]), finals[name].mean()))
     sign = get_loss_sign(first_study.direction) if reference_point is None else -1
+    comparisons = compare_with_best(list(finals.values()), list(finals).index(best_sampler))
+    verdicts = dict(zip(finals, comparisons, strict=True))
     samplers = {}
     for name, group in runs.items():
-        verdict, seeds_needed = judge_against_best(finals[name], finals[best_sampler])
-        verdict = _get_leader_verdict(finals, name) if name == best_sampler else verdict
+        verdict, seeds_needed = verdicts[name]
+        verdict = _get_leader_verdict(verdicts, name) if name == best_sampler else verdict
         samplers[name] = _summarize_runs(group, sign * finals[name]) | {
             "verdict": verdict,
             "seeds_needed": seeds_needed,
@@ -137,12 +139,8 @@ def compare_studies(
     )
 
 
-def _get_leader_verdict(finals: dict[str, Any], leader: str) -> str:
-    verdicts = {
-        judge_against_best(losses, finals[leader])[0]
-        for name, losses in finals.items()
-        if name != leader
-    }
+def _get_leader_verdict(comparisons: dict[str, tuple[str, int | None]], leader: str) -> str:
+    verdicts = {verdict for name, (verdict, _) in comparisons.items() if name != leader}
     return verdicts.pop() if verdicts in ({"tie"}, {"cannot tell"}) else "best"
 
 

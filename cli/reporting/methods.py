@@ -1,11 +1,14 @@
 """A study in words, from its own record: its question, its data and its methods."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from evohpo.cli.reporting.summary import format_count, format_trial_counts
 
-UCI_TARGET = "num"
+UCI_TARGET, UCI_COLUMNS = "num", {"oldpeak", "thal"}
+# The terminal shows examples of the images' file names, which can hold patient ids.
+FILE_NAME_EXAMPLES = re.compile(r", such as .*, (?=count as one patient)", re.DOTALL)
 SAMPLER_NAMES = {
     "evo": "an evolution strategy whose offspring a Gaussian process preselects",
     "es-11": "a (1+1) evolution strategy",
@@ -19,7 +22,9 @@ SAMPLER_NAMES = {
 
 def get_class_names(data: dict[str, Any], result: dict[str, Any]) -> list[str]:
     classes: list[str] = data["classes"]
-    if classes[:1] == [f"{UCI_TARGET}=0"] and len(classes) == 2 and "|" in classes[1]:
+    # Format 1 stored no columns.
+    is_uci = UCI_COLUMNS.issubset(data.get("columns", UCI_COLUMNS))
+    if is_uci and classes[:1] == [f"{UCI_TARGET}=0"] and len(classes) == 2 and "|" in classes[1]:
         return ["no heart disease", "heart disease"]
     labels, target = result.get("class_labels"), data.get("target")
     names = [f"{target} = {label}" for label in labels] if labels and target else classes
@@ -105,7 +110,7 @@ def _list_method_sentences(
     scoring, search = settings["scoring"], settings["search"]
     if data := settings["data"]:
         yield describe_data(data, result)
-        yield from data["notes"]
+        yield from (FILE_NAME_EXAMPLES.sub(" ", note) for note in data["notes"])
         sizes = ", ".join(
             f"{name} {size:,}" for name, size in result.get("split_sizes", {}).items()
         )

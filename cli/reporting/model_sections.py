@@ -20,12 +20,10 @@ MAX_SHOWN_COLUMNS = 15
 
 
 def build_sections(
-    summary: dict[str, Any], result: dict[str, Any], output_directory: Path
+    summary: dict[str, Any], result: dict[str, Any], image_directory: Path | None
 ) -> list[Section]:
-    names, directory = (
-        get_class_names(summary["data"], result),
-        (output_directory / result["model"]).parent,
-    )
+    names = get_class_names(summary["data"], result)
+    directory = image_directory and (image_directory / result["model"]).parent
     return [
         Section("The test", list(_build_test(summary, result, names))),
         Section(
@@ -140,7 +138,16 @@ def _build_columns(summary: dict[str, Any]) -> Iterator[Block]:
         )
 
 
-def _build_saliency(summary: dict[str, Any], names: list[str], directory: Path) -> Iterator[Block]:
+def _build_saliency(
+    summary: dict[str, Any], names: list[str], directory: Path | None
+) -> Iterator[Block]:
+    if not directory:
+        if summary["details"].get("saliency"):
+            yield (
+                "The maps of where the model looks show patients' images, so they are left out. "
+                "evohpo report --include-images adds them."
+            )
+        return
     records = [
         r
         for r in summary["details"].get("saliency", [])

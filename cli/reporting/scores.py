@@ -32,7 +32,9 @@ METRICS = {
         "calibration slope", "below 1 is overconfident, and above 1 too cautious", "nearer 1"
     ),
     "calibration_intercept": Metric(
-        "calibration intercept", "above 0, risks are underestimated", "nearer 0"
+        "calibration intercept",
+        "above 0, risks are underestimated; several classes give their mean magnitude",
+        "nearer 0",
     ),
 }
 DIFFERENCE_FORMATS = {
@@ -42,10 +44,22 @@ DIFFERENCE_FORMATS = {
     "squared_error": ("squared error", "+.3g"),
 }
 VERDICTS = {
-    "better": "The model is better than the baseline, {}.",
-    "worse": "The model is worse than the baseline. Use {} instead.",
-    "within noise": "The difference from the baseline is within noise, so {} would do as well.",
+    "better": "By {metric}, the model is better than the baseline, {baseline}.",
+    "worse": "By {metric}, the model is worse than the baseline. Use {baseline} instead.",
+    "chance": (
+        "By {metric}, the model is no better than chance: this test does not show that it beats "
+        "predicting the {constant} for every sample."
+    ),
+    "equivalent": (
+        "By {metric}, any gain over the baseline is negligible, so {baseline} would do as well."
+    ),
+    "within noise": (
+        "By {metric}, this test cannot tell whether the model is better than the baseline, "
+        "{baseline}."
+    ),
 }
+# The baselines that know nothing of the inputs.
+CONSTANT_BASELINES = ("prevalence", "mean")
 TUNING_VERDICTS = {
     "better": "The search beat the same recipe untuned",
     "worse": "The search did worse than the same recipe untuned",
@@ -71,7 +85,8 @@ def format_main_scores(test: dict[str, Any]) -> str:
 def build_test_table(summary: dict[str, Any]) -> TextTable:
     baseline = summary["baseline"]
     columns = {"model": summary["test"], baseline["name"]: baseline}
-    return build_metrics_table(columns | summary["other_baselines"])
+    others = summary["other_baselines"].items()
+    return build_metrics_table(columns | {n: s for n, s in others if n not in CONSTANT_BASELINES})
 
 
 def build_metrics_table(columns: dict[str, dict[str, Any]]) -> TextTable:
@@ -102,10 +117,24 @@ def format_metric(metrics: dict[str, Any], key: str) -> str:
 
 def format_verdict(summary: dict[str, Any]) -> list[str]:
     difference, details = summary["difference"], summary["details"]
+    kind = "equivalent" if difference.get("is_equivalent") else difference["verdict"]
+    # Before format 3, the loss always decided.
+    metric = difference.get("metric", "log_loss" if "log_loss" in difference else "squared_error")
+    constant, loss_key = (
+        ("mean", "rmse") if "rmse" in summary["test"] else ("prevalence", "log_loss")
+    )
     lines = [
         f"Model minus baseline: {_format_differences(difference)}",
-        VERDICTS[difference["verdict"]].format(summary["baseline"]["name"]),
+        VERDICTS[kind].format(
+            metric=DIFFERENCE_FORMATS[metric][0],
+            baseline=summary["baseline"]["name"],
+            constant=constant,
+        ),
     ]
+    if scores := summary["other_baselines"].get(constant):
+        lines.append(
+            f"The {constant} alone has a test {METRICS[loss_key].label} of {scores[loss_key]:.4g}."
+        )
     if (border := details.get("border")) and border["reveals_class"]:
         lines.append(
             f"The images' border alone gives an AUC of {border['auc']:.2f}, so the classes "

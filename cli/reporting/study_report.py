@@ -31,15 +31,16 @@ MAX_LISTED_CAUSES = 20
 
 
 def write_study_report(
-    study: optuna.Study, summary: dict[str, Any], output_directory: Path, path: Path
+    study: optuna.Study, summary: dict[str, Any], image_directory: Path | None, path: Path
 ) -> None:
+    """Images are embedded only if `image_directory`, the root of the stored results, is given."""
     settings, result = read_settings(study), read_result(study)
     sections = [
         Section("The question", list(_build_question(summary, settings, result))),
         Section("The answer", list(_build_answer(study, summary, settings, result))),
     ]
     if "test" in summary:
-        sections += model_sections.build_sections(summary, result, output_directory)
+        sections += model_sections.build_sections(summary, result, image_directory)
     sections += [
         Section("Failures", list(_build_failures(summary))),
         Section("The search", list(search_sections.build_search(study, summary))),

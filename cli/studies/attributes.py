@@ -6,7 +6,7 @@ import optuna
 
 from evohpo.objectives.errors import check_format
 
-FORMAT = 2
+FORMAT = 3
 SETTINGS_KEY = "evohpo"
 RESULT_KEY = "evohpo_result"
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import uuid
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -54,9 +53,7 @@ def build_settings(
         "search": _serialize_search(search_record),
         "space": {name: distribution_to_json(d) for name, d in problem.space.items()},
         "fingerprint": problem.fingerprint,
-        "data": asdict(data) | {"positive_class": data.positive_class, "task": data.task}
-        if data
-        else None,
+        "data": data.to_json() if data else None,
         "input_paths": list(map(str, problem.input_paths)),
         "versions": {
             name: version(name) for name in ("evohpo", "optuna", "numpy", *problem.packages)

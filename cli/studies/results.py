@@ -1,7 +1,10 @@
 """Fitting, saving and testing the recommended trial's model."""
 
 import csv
+import hashlib
+import secrets
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -123,11 +126,12 @@ def save_final_model(
             [],
             predictions.threshold,
             objective.class_labels,
-            {},
         )
         predictions_text = format_predictions(table, predictions.rows)
         write_atomic(model.with_name(PREDICTIONS_FILE), predictions_text)
-        write_atomic(model.with_name(SPLITS_FILE), _format_splits(samples, objective.split_indices))
+        hash_key = secrets.token_hex(16)
+        splits_text = _format_splits(samples, objective.split_indices, hash_key)
+        write_atomic(model.with_name(SPLITS_FILE), splits_text)
         checksums = {file.name: hash_file(file) for file in model.parent.iterdir()}
         trial_directory.mkdir(exist_ok=True)
         for name in checksums:
@@ -150,11 +154,28 @@ def save_final_model(
             "class_labels": objective.class_labels,
             "split_sizes": {name: len(rows) for name, rows in objective.split_indices.items()},
             **assess_predictions(samples, predictions),
+            "private_record": objective.private_record,
+            "hash_key": hash_key,
         }
         write_attribute(study, RESULT_KEY, result)
 
 
-def _format_splits(samples: Samples, split_indices: dict[str, Integers]) -> str:
+def apply_hash_key(samples: Samples, hash_key: str) -> Samples:
+    """A plain hash of a row or an id is reversed by trying every value."""
+
+    def hash_texts(texts: list[str]) -> list[str]:
+        key = bytes.fromhex(hash_key)
+        return [
+            t and hashlib.blake2b(t.encode(), key=key, digest_size=8).hexdigest() for t in texts
+        ]
+
+    return replace(
+        samples, keys=hash_texts(samples.keys), patient_keys=hash_texts(samples.patient_keys)
+    )
+
+
+def _format_splits(samples: Samples, split_indices: dict[str, Integers], hash_key: str) -> str:
+    samples = apply_hash_key(samples, hash_key)
     rows = (
         (samples.names[i], split, samples.groups[i], samples.keys[i], samples.patient_keys[i])
         for split, indices in split_indices.items()

@@ -1,4 +1,4 @@
-"""Printing the results of `studies` and `recommend`."""
+"""Printing the results of `inspect`, `studies` and `recommend`."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,25 @@ from evohpo.cli.terminal.output import print_json, print_result, render_table
 if TYPE_CHECKING:
     from evohpo.cli.api.listing import StudyEntry
     from evohpo.cli.api.recommend import StudyRecommendations
+    from evohpo.objectives.base import DataSummary
+
+
+def print_reading(data: "DataSummary", as_json: bool) -> None:
+    from evohpo.cli.problems.built_in import describe_reading
+
+    if as_json:
+        print_json(data.to_json())
+        return
+    lines = describe_reading(data)
+    lines.append(f"  {data.group_count} patients or independent groups.")
+    if data.class_counts:
+        counts = [[name, str(count)] for name, count in data.class_counts.items()]
+        lines += ["Classes:", *render_table(counts)]
+    columns_by_role: dict[str, list[str]] = {}
+    for name, role in data.roles.items():
+        columns_by_role.setdefault(role, []).append(name)
+    rows = [[role, ", ".join(names)] for role, names in sorted(columns_by_role.items())]
+    print_result("\n".join(lines + (["Columns:", *render_table(rows)] if rows else [])))
 
 
 def print_studies(entries: "list[StudyEntry]", as_json: bool) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from evohpo.objectives.base import Integers, Probabilities
-from evohpo.objectives.evaluation.thresholds import MIN_PROBABILITY
+from evohpo.objectives.evaluation.thresholds import compute_logits
 
 # With few or separable samples, these priors keep a calibration near the identity.
 LOG_SCALE_DEVIATION, BIAS_DEVIATION = 0.4, 0.5
@@ -32,14 +32,20 @@ def fit_calibration(
     return float(np.exp(values[0])), values[1:] + prior_biases
 
 
+def compute_intercept(is_event: Any, probabilities: Probabilities) -> float | None:
+    """The intercept of the logistic recalibration at slope 1."""
+    if not 0 < is_event.sum() < len(is_event):
+        return None
+    logits = compute_logits(probabilities)
+    return float(
+        optimize.brentq(lambda b: special.expit(logits + b).mean() - is_event.mean(), -50, 50)
+    )
+
+
 def measure_calibration(is_event: Any, probabilities: Probabilities) -> dict[str, Any]:
-    """The logistic recalibration's slope, the intercept at slope 1, and a reliability curve."""
-    logits = special.logit(np.clip(probabilities, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
-    slope = intercept = None
+    """The logistic recalibration's slope, and a reliability curve."""
+    logits, slope = compute_logits(probabilities), None
     if 0 < is_event.sum() < len(is_event):
-        intercept = optimize.brentq(
-            lambda b: special.expit(logits + b).mean() - is_event.mean(), -50, 50
-        )
         events, others = logits[is_event], logits[~is_event]
         # Where the classes do not overlap, the slope is infinite.
         if events.min() < others.max() and others.min() < events.max():
@@ -48,7 +54,6 @@ def measure_calibration(is_event: Any, probabilities: Probabilities) -> dict[str
     bins = np.array_split(np.argsort(logits, kind="stable"), bin_count)
     return {
         "calibration_slope": slope,
-        "calibration_intercept": intercept,
         "reliability": [
             [float(probabilities[b].mean()), float(is_event[b].mean()), len(b)] for b in bins
         ],

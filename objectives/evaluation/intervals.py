@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+PRIOR_GROUP_COUNT = 3
+
 
 def compute_standard_error(values: ArrayLike, groups: ArrayLike) -> float:
     """Cluster-robust: values of one group may be correlated. NaN for a single group."""
@@ -35,20 +37,33 @@ def estimate_proportion(is_success: Any, groups: Any) -> tuple[float | None, lis
     if not (sample_size := len(is_success)):
         return None, None
     proportion = float(is_success.mean())
-    if (group_count := len(np.unique(groups))) < sample_size:
-        variance = compute_standard_error(is_success, groups) ** 2
-        effective_size = proportion * (1 - proportion) / variance if variance > 0 else group_count
-        sample_size = int(np.clip(round(effective_size), 1, sample_size))
-    return proportion, compute_wilson_bounds(proportion, sample_size)
+    design_effect = _estimate_design_effect(is_success, groups)
+    return proportion, compute_wilson_bounds(proportion, sample_size / design_effect)
 
 
-def compute_wilson_bounds(proportion: float, sample_size: int) -> list[float]:
-    success_count = round(proportion * sample_size)
-    interval = stats.binomtest(success_count, sample_size).proportion_ci(method="wilson")
-    # SciPy takes integer counts, so the shift corrects the rounding error.
-    shift = proportion - success_count / sample_size
-    bounds: list[float] = np.clip(np.add(interval, shift), 0, 1).tolist()
-    return bounds
+def _estimate_design_effect(is_success: Any, groups: Any) -> float:
+    """The factor by which the groups inflate a proportion's variance.
+
+    Near 0 or 1, only the few groups with the rarer outcome show it. So the estimate is shrunk
+    towards its value for groups that succeed or fail as a whole.
+    """
+    sizes, proportion = np.unique(groups, return_counts=True)[1], is_success.mean()
+    maximum = float(sizes @ sizes / sizes.sum())
+    informative_count = min(len(np.unique(groups[side])) for side in (is_success, ~is_success))
+    if maximum == 1 or len(sizes) < 2 or not informative_count:
+        return maximum
+    independent_variance = proportion * (1 - proportion) / len(is_success)
+    estimate = max(compute_standard_error(is_success, groups) ** 2 / independent_variance, 1)
+    weights = [informative_count, PRIOR_GROUP_COUNT]
+    return float(np.average([estimate, max(estimate, maximum)], weights=weights))
+
+
+def compute_wilson_bounds(proportion: float, sample_size: float) -> list[float]:
+    """SciPy's takes only integer counts, and an effective sample size is not one."""
+    ratio = stats.norm.ppf(0.975) ** 2 / sample_size
+    margin = np.sqrt(ratio * proportion * (1 - proportion) + ratio**2 / 4)
+    bounds = (proportion + ratio / 2 + np.array([-margin, margin])) / (1 + ratio)
+    return [max(min(float(bounds[0]), proportion), 0), min(max(float(bounds[1]), proportion), 1)]
 
 
 def estimate_mean_difference(

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from evohpo.objectives.base import Integers, Probabilities
+from evohpo.objectives.base import DEFAULT_THRESHOLD, Integers, Probabilities
 from evohpo.objectives.evaluation.auc import compute_auc_terms, estimate_auc
-from evohpo.objectives.evaluation.calibration import measure_calibration
+from evohpo.objectives.evaluation.calibration import compute_intercept, measure_calibration
 from evohpo.objectives.evaluation.intervals import estimate_mean, estimate_proportion
 from evohpo.objectives.evaluation.thresholds import (
-    DEFAULT_THRESHOLD,
     MIN_PROBABILITY,
     predict_classes,
 )
+from evohpo.objectives.evaluation.verdict import decide_paired_verdict
 
 # With fewer patients in a class, its intervals span most of their range.
 MIN_EVENT_COUNT = 20
@@ -89,6 +89,7 @@ def compute_metrics(
         "average_precision": float(np.mean(precisions)) if precisions else None,
         "brier_score": float(squared_errors[:, columns].sum(axis=1).mean()),
         **measure_calibration(is_event.ravel(), outputs[:, columns].ravel()),
+        "calibration_intercept": _summarize_intercepts(class_scores),
         # The heart paper's formula, the mean of 1 - |p - y|.
         "paper_accuracy": float(outputs[np.arange(len(labels)), labels].mean()),
         "majority_rate": float(np.bincount(labels).max() / len(labels)),
@@ -96,6 +97,15 @@ def compute_metrics(
         "smallest_class": smallest_class,
         "has_too_few_events": smallest_class < MIN_EVENT_COUNT,
     }
+
+
+def _summarize_intercepts(class_scores: list[dict[str, Any]]) -> float | None:
+    """Of several classes, the mean magnitude by their sizes, since the signed ones cancel."""
+    scores = [entry for entry in class_scores if entry["calibration_intercept"] is not None]
+    intercepts = [entry["calibration_intercept"] for entry in scores]
+    if len(class_scores) == 1 or not scores:
+        return next(iter(intercepts), None)
+    return float(np.average(np.abs(intercepts), weights=[entry["events"] for entry in scores]))
 
 
 def _renumber_groups(groups: Integers) -> Integers:
@@ -114,17 +124,20 @@ def _score_class(
     probabilities: Probabilities,
     groups: Integers,
 ) -> dict[str, Any]:
-    is_event, is_called = labels == label, predicted == label
+    is_event, is_predicted = labels == label, predicted == label
     denominators = {
         "sensitivity": is_event,
         "specificity": ~is_event,
-        "positive_predictive_value": is_called,
-        "negative_predictive_value": ~is_called,
+        "positive_predictive_value": is_predicted,
+        "negative_predictive_value": ~is_predicted,
     }
-    scores: dict[str, Any] = {"events": int(is_event.sum())}
+    scores: dict[str, Any] = {
+        "events": int(is_event.sum()),
+        "calibration_intercept": compute_intercept(is_event, probabilities[:, label]),
+    }
     for name, rows in denominators.items():
         scores |= _name_estimate(
-            name, estimate_proportion((is_event == is_called)[rows], groups[rows])
+            name, estimate_proportion((is_event == is_predicted)[rows], groups[rows])
         )
     classes = [label] if 0 < is_event.sum() < len(labels) else []
     return scores | _name_estimate("auc", estimate_auc(labels, probabilities, classes, groups))
@@ -177,12 +190,12 @@ def compute_paired_difference(
     groups: Integers,
     thresholds: tuple[float, float] = (DEFAULT_THRESHOLD, DEFAULT_THRESHOLD),
 ) -> dict[str, Any]:
-    """Model minus baseline on the same samples. The verdict is by the loss, which says the most."""
-    loss = estimate_mean(compute_losses(labels, model) - compute_losses(labels, baseline), groups)
-    low, high = loss["interval"] or (-np.inf, np.inf)
-    verdict = {"verdict": "better" if high < 0 else "worse" if low > 0 else "within noise"}
+    """Model minus baseline on the same samples, and the verdict on those two alone."""
+    baseline_losses = compute_losses(labels, baseline)
+    loss = estimate_mean(compute_losses(labels, model) - baseline_losses, groups)
     if model.shape[1] == 1:
-        return {"squared_error": loss, **verdict}
+        errors = {"squared_error": loss}
+        return errors | decide_paired_verdict(errors, baseline_losses.mean())
     is_correct = [
         predict_classes(p, t) == labels for p, t in zip((model, baseline), thresholds, strict=True)
     ]
@@ -193,7 +206,7 @@ def compute_paired_difference(
     if classes := _select_scored_classes(labels, model.shape[1]):
         terms = [compute_auc_terms(labels, outputs, classes) for outputs in (model, baseline)]
         difference["auc"] = estimate_mean(terms[0] - terms[1], groups)
-    return difference | verdict
+    return difference | decide_paired_verdict(difference, baseline_losses.mean())
 
 
 def _select_scored_classes(labels: Integers, n_classes: int) -> list[int]:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from evohpo.objectives.base import Integers, Samples
+from evohpo.objectives.readers.groups import assign_groups
 
 SIGNIFICANCE_LEVEL = 0.001
 
@@ -39,11 +40,12 @@ def select_unseen_samples(members: pd.DataFrame, samples: Samples) -> tuple[Inte
     else:
         is_scored = pd.Series(True, rows.index)
     indices = rows.index[is_scored].to_numpy()
-    groups = pd.Series([f"new {group}" for group in samples.groups[indices]], indices, dtype="str")
-    stored_groups = members[["key", "group"]].drop_duplicates().set_index("key")["group"]
-    if stored_groups.index.is_unique:
-        groups = rows["key"][indices].map(stored_groups).fillna(groups)
-    return indices, pd.factorize(groups)[0]
+    if not len(indices):
+        return indices, indices
+    # Copies of one sample are one group, as they were in the study.
+    stored = members[["key", "group"]].drop_duplicates().drop_duplicates("key", keep=False)
+    stored_groups = rows["key"][indices].map(stored.set_index("key")["group"])
+    return indices, assign_groups(stored_groups.to_numpy(), samples.groups[indices])
 
 
 def lacks_patient_ids(members: pd.DataFrame, samples: Samples) -> bool:

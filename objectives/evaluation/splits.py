@@ -1,12 +1,8 @@
 """Stratified splits in which no group spans two splits."""
 
 import warnings
-from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from evohpo.objectives.base import Integers
@@ -19,28 +15,6 @@ MAX_GROUP_COUNT = 1000
 MIN_VALIDATION_SIZE, MIN_VALIDATION_FRACTION = 100, 0.05
 
 Split = tuple[Integers, Integers]
-
-
-def assign_groups(*keys: Collection[object]) -> Integers:
-    """Return a group index for each sample.
-
-    Samples that share any key, such as a patient id or a content hash, are in one group. A missing
-    key links no samples.
-    """
-    sample_count = len(keys[0])
-    sources, targets = [], []
-    for key in keys:
-        codes, _ = pd.factorize(pd.Series(key))
-        keyed_indices = np.flatnonzero(codes >= 0)
-        codes = codes[keyed_indices]
-        _, first_positions = np.unique(codes, return_index=True)
-        # An edge links each sample to the first sample with the same key.
-        sources.append(keyed_indices)
-        targets.append(keyed_indices[first_positions][codes])
-    edges = np.concatenate(sources), np.concatenate(targets)
-    adjacency = coo_array((np.ones(len(edges[0])), edges), shape=(sample_count, sample_count))
-    groups: Integers = connected_components(adjacency, directed=False)[1].astype(np.intp)
-    return groups
 
 
 def check_class_sizes(
@@ -76,6 +50,17 @@ def split_folds(indices: Integers, labels: Integers, groups: Integers, seed: int
         return [(indices[training], indices[held_out]) for training, held_out in fold_positions]
 
 
+def split_folds_or_rows(
+    indices: Integers, labels: Integers, groups: Integers, seed: int
+) -> list[Split]:
+    """For a baseline, which must not fail after the search. Too few groups give one fold of all."""
+    try:
+        folds = split_folds(indices, labels, groups, seed)
+    except InputError:
+        return [(indices, indices)]
+    return [fold for fold in folds if len(fold[1]) and np.ptp(labels[fold[0]])]
+
+
 def split_holdout(indices: Integers, labels: Integers, groups: Integers, seed: int) -> Split:
     """Return an 80/20 split of `indices` with every class in both parts, or in the first."""
     n_classes, folds = len(np.unique(labels)), split_folds(indices, labels, groups, seed)
@@ -89,13 +74,6 @@ def split_holdout(indices: Integers, labels: Integers, groups: Integers, seed: i
         if len(np.unique(labels[held_out[~is_needed]])) >= 2:
             return np.union1d(training, held_out[is_needed]), held_out[~is_needed]
     raise InputError("No split by patient has every class in both parts. Try another --split-seed.")
-
-
-def find_shadowed_rows(precedence: np.ndarray, groups: Integers) -> np.ndarray:
-    """Mask the rows whose group also has a row of a split with higher `precedence`."""
-    group_precedence = pd.Series(precedence).groupby(groups).transform("max").to_numpy()
-    is_shadowed: np.ndarray = precedence < group_precedence
-    return is_shadowed
 
 
 def split_test(given_splits: np.ndarray, labels: Integers, groups: Integers, seed: int) -> Split:
@@ -130,10 +108,3 @@ def get_given_validation(
         return training, validation
     notes.append("The given validation split is too small, and is redrawn.")
     return None
-
-
-def subsample_indices(count: int, indices: Integers, labels: Integers, seed: int) -> Integers:
-    """Sample `count` of `indices` at random, round-robin by class, which preserves rare classes."""
-    shuffled = np.random.default_rng(seed).permutation(indices)
-    rank_in_class = pd.Series(shuffled).groupby(labels[shuffled]).cumcount().to_numpy()
-    return np.sort(shuffled[np.argsort(rank_in_class, kind="stable")[:count]])

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from evohpo.objectives.base import Integers, Probabilities
+from evohpo.objectives.base import DEFAULT_THRESHOLD, Integers, Probabilities
 from evohpo.objectives.errors import InputError
 
-DEFAULT_THRESHOLD = 0.5
 # As in Keras: clipping bounds a sample's log-loss at about 16.
 MIN_PROBABILITY = 1e-7
 
@@ -47,9 +46,7 @@ class ThresholdRule:
         """`probabilities` are of samples that the model did not train on, and never the test's."""
         if self.kind == "fixed":
             return self.value
-        logits = scipy.special.logit(
-            np.clip(probabilities[:, 1], MIN_PROBABILITY, 1 - MIN_PROBABILITY)
-        )
+        logits = compute_logits(probabilities[:, 1])
         distinct = np.unique(logits)
         candidates = np.array(
             [distinct[0] - 1, *(distinct[1:] + distinct[:-1]) / 2, distinct[-1] + 1]
@@ -65,9 +62,9 @@ class ThresholdRule:
             index = np.abs(sensitivities - specificities).argmin()
         return float(scipy.special.expit(candidates[index]))
 
-    def get_baseline_threshold(self, training_labels: Integers) -> float:
-        """For a calibrated model, the prevalence balances the two errors."""
-        return self.value if self.kind == "fixed" else float(np.mean(training_labels == 1))
+
+def compute_logits(probabilities: Probabilities) -> Any:
+    return scipy.special.logit(np.clip(probabilities, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
 
 
 def predict_classes(probabilities: Probabilities, threshold: float) -> Any:

@@ -1,16 +1,14 @@
 """The tabular objective with the bundled table and the protocol of Kaddis et al."""
 
-from pathlib import Path
 from typing import ClassVar
 
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from evohpo.objectives.base import Space
+from evohpo.objectives.heart.uci import CLEVELAND, UciConventions
 from evohpo.objectives.tabular.objective import TabularObjective
 from evohpo.objectives.tabular.protocol import DEFAULT_PROTOCOL, TrainingProtocol
 from evohpo.objectives.tabular.spaces import CATEGORICAL_SPACE
-
-CLEVELAND = Path(__file__).with_name("cleveland.csv")
 
 
 def build_paper_space(row_count: int) -> Space:
@@ -35,16 +33,24 @@ PAPER_PROTOCOL = TrainingProtocol(
 )
 
 
-class HeartObjective(TabularObjective):
+class TableObjective(TabularObjective):
+    """For any table, which may be one of UCI's."""
+
+    conventions: ClassVar = UciConventions()
+
+
+class HeartObjective(TableObjective):
     """The validation loss of a three-layer Keras network, by default on the Cleveland table.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, Parquet, xlsx or UCI file. None is the Cleveland table.
+        data: A DataFrame, or a CSV, TSV, Parquet, xlsx, Stata, SPSS, SAS or UCI file. None is
+            the Cleveland table.
         target: The column to predict, if it cannot be inferred.
         positive: The target's value that is the event, or several joined by "|".
         group: The patient id column, or "none". No patient's rows span two splits.
         drop: Columns to exclude.
         keep: Columns to use as features, even if they seem to be ids or to leak the target.
+        categorical: Columns whose numbers only name categories.
         missing_value: "COLUMN=VALUE" for a value that means unknown, or "COLUMN=none".
         task: "binary", "multiclass" or "regression", if it cannot be inferred.
         decision_threshold: A probability, "balanced", or a rule such as "sensitivity=0.9".

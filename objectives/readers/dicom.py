@@ -14,6 +14,9 @@ from pydicom.pixels.processing import (
     apply_windowing,
 )
 
+from evohpo.objectives.errors import require_extra
+from evohpo.objectives.readers.grey_levels import estimate_value_range
+
 SUFFIXES = {".dcm", ".dicom"}
 # Without its preamble, a file starts with a low element of group 2 or 8.
 BARE_HEADERS = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00")
@@ -30,6 +33,14 @@ OPTIONAL_KEYWORDS = [
     "WindowWidth",
     "VOILUTFunction",
 ]
+# These have pixel data, but it is a mask or a map of a quantity.
+NON_IMAGE_MODALITIES, NON_IMAGE_CLASSES = (
+    ("SEG", "RTDOSE"),
+    ("Segmentation", "RT Dose", "Map Storage"),
+)
+# An enhanced image keeps its window and its rescaling in these macros (PS3.3 C.7.6.16).
+FUNCTIONAL_GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+GREY_LEVEL_MACROS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 
 
 def is_dicom_image(path: Path) -> bool:
@@ -40,16 +51,20 @@ def is_dicom_image(path: Path) -> bool:
     is_declared = has_suffix or head[128:] == b"DICM"
     if not is_declared and not head.startswith(BARE_HEADERS):
         return False
-    header = _read_header(path, ["Rows", "SOPClassUID"])
+    header = _read_header(path, ["Rows", "SOPClassUID", "Modality"])
     class_name = getattr(header.get("SOPClassUID"), "name", "")
+    is_map = any(name in class_name for name in NON_IMAGE_CLASSES)
+    if is_map or header.get("Modality") in NON_IMAGE_MODALITIES:
+        return False
     return "Rows" in header or (is_declared and (not class_name or "Image Storage" in class_name))
 
 
-def read_patient_id(path: Path) -> str | None:
-    """An id is unique only among those of its issuer."""
-    header = _read_header(path, ["PatientID", "IssuerOfPatientID"])
-    patient_id = str(header.get("PatientID") or "").strip()
-    return f"{header.get('IssuerOfPatientID') or ''}/{patient_id}" if patient_id else None
+def read_patient_id(path: Path) -> tuple[str | None, str | None]:
+    """Return the id and its issuer. Both are optional."""
+    keywords = ["PatientID", "IssuerOfPatientID"]
+    header = _read_header(path, keywords)
+    patient_id, issuer = (str(header.get(keyword) or "").strip() or None for keyword in keywords)
+    return patient_id, issuer
 
 
 def _read_header(path: Path, keywords: list[Any]) -> pydicom.Dataset:
@@ -71,18 +86,28 @@ def read_dataset(path: Path) -> pydicom.Dataset:
     if "TransferSyntaxUID" not in dataset.file_meta:
         encoding: Any = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = TRANSFER_SYNTAXES[encoding]
+    is_jpeg = dataset.file_meta.TransferSyntaxUID == uid.JPEGExtended12Bit
+    if is_jpeg and dataset.BitsStored > 8:
+        require_extra("jpeg12", "libjpeg")
     return dataset
 
 
-def render_pixels(dataset: pydicom.Dataset) -> NDArray[Any]:
-    """Grey or RGB from 0 to 1, by PS3.4 N.2: the modality LUT, the VOI LUT, then polarity."""
+def render_pixels(dataset: pydicom.Dataset, is_format2: bool) -> NDArray[Any]:
+    """Grey or RGB from 0 to 1, by PS3.4 N.2: the modality LUT, the VOI LUT, then polarity.
+
+    Models of format 2 trained without the functional groups, a signed table, or the range that
+    the values really use, and their predictions must not change.
+    """
     stored = dataset.pixel_array
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colors = apply_color_lut(stored, dataset)[..., :3]
         return np.asarray(colors / (255 if colors.max() < 256 else 65535))
     if stored.ndim == 3:
         return np.asarray(stored[..., :3] / (2**dataset.BitsStored - 1))
+    if not is_format2:
+        _copy_functional_groups(dataset)
     _remove_unusable_elements(dataset)
+    is_padding = _find_padding(dataset, stored)
     values = apply_modality_lut(stored, dataset)
     if dataset.get("VOILUTSequence"):
         low, high = _get_table_range(dataset.VOILUTSequence[0])
@@ -91,12 +116,18 @@ def render_pixels(dataset: pydicom.Dataset) -> NDArray[Any]:
             _read_entries(dataset.VOILUTSequence[0]),
             dataset.VOILUTSequence[0].LUTDescriptor[1],
         )
+        # Under implicit VR, nothing but the input's range says that this value is signed.
+        if not is_format2 and first_value >= 2**15 and _get_declared_range(dataset, stored)[0] < 0:
+            first_value -= 2**16
         values = entries.take(np.rint(values).astype(np.int64) - first_value, mode="clip")
     elif "WindowWidth" in dataset:
         low, high = apply_windowing(np.array([-1e30, 1e30]), dataset)
         values = apply_windowing(values, dataset)
-    else:
-        low, high = _get_modality_range(dataset, stored)
+    elif is_format2 or dataset.get("ModalityLUTSequence") or np.all(is_padding):
+        low, high = _get_declared_range(dataset, stored)
+    else:  # BitsStored is only an upper bound.
+        extremes = np.array(estimate_value_range(stored[~is_padding]))
+        low, high = sorted(apply_modality_lut(extremes, dataset))
     grey = (values.astype(np.float32) - low) / ((high - low) or 1)
     # MONOCHROME1 and INVERSE are two statements of one inversion.
     if (
@@ -104,7 +135,15 @@ def render_pixels(dataset: pydicom.Dataset) -> NDArray[Any]:
         or dataset.get("PresentationLUTShape") == "INVERSE"
     ):
         grey = 1 - grey
-    return np.where(_find_padding(dataset, stored), 0, grey)
+    return np.where(is_padding, 0, grey)
+
+
+def _copy_functional_groups(dataset: pydicom.Dataset) -> None:
+    """Make the one frame's window and rescaling those of the dataset."""
+    for group in (item for keyword in FUNCTIONAL_GROUPS for item in dataset.get(keyword) or []):
+        for macro in (item for keyword in GREY_LEVEL_MACROS for item in group.get(keyword) or []):
+            for element in macro:
+                dataset.add(element)
 
 
 def _remove_unusable_elements(dataset: pydicom.Dataset) -> None:
@@ -135,7 +174,7 @@ def _get_table_range(item: pydicom.Dataset) -> tuple[float, float]:
     return 0, 2 ** min(max(int(entries.max()).bit_length(), 8), item.LUTDescriptor[2]) - 1
 
 
-def _get_modality_range(dataset: pydicom.Dataset, stored: NDArray[Any]) -> tuple[float, float]:
+def _get_declared_range(dataset: pydicom.Dataset, stored: NDArray[Any]) -> tuple[float, float]:
     if dataset.get("ModalityLUTSequence"):
         return _get_table_range(dataset.ModalityLUTSequence[0])
     if stored.dtype.kind == "f":
@@ -149,7 +188,7 @@ def _get_modality_range(dataset: pydicom.Dataset, stored: NDArray[Any]) -> tuple
 
 def _find_padding(dataset: pydicom.Dataset, stored: NDArray[Any]) -> Any:
     if (value := dataset.get("PixelPaddingValue")) is None:
-        return False
+        return np.zeros(stored.shape, bool)
     limit = dataset.get("PixelPaddingRangeLimit")
     # A signed value may have been written as an unsigned one.
     bounds = np.array([value, value if limit is None else limit]).astype(stored.dtype)

@@ -1,6 +1,7 @@
 """Listing a directory's images, and reading classes and splits from its layout."""
 
 import os
+import re
 from pathlib import Path, PurePath
 
 from evohpo.objectives.errors import InputError
@@ -8,6 +9,7 @@ from evohpo.objectives.readers.given_splits import TEST, parse_split_name
 from evohpo.objectives.readers.pixels import is_image
 
 HIDDEN_PREFIXES = (".", "__MACOSX", "~$", "evohpo-results")
+MASK_SUFFIX = re.compile(r"(?i)[ _.-](mask|seg|segmentation|dose)([_-]?\d+)?$")
 
 
 def list_entries(directory: Path) -> list[Path]:
@@ -24,6 +26,17 @@ def list_images(directory: Path) -> list[Path]:
         elif is_image(entry):
             images.append(entry)
     return images
+
+
+def separate_masks(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Return the images, and the masks, such as 7_mask.png beside 7.png."""
+    stems = {(file.parent, file.stem) for file in files}
+    masks = {
+        file
+        for file in files
+        if MASK_SUFFIX.search(file.stem) and (file.parent, MASK_SUFFIX.sub("", file.stem)) in stems
+    }
+    return [file for file in files if file not in masks], sorted(masks)
 
 
 def format_relative_path(path: Path, root: Path) -> str:

@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.readers.column_types import is_date_column
 from evohpo.objectives.readers.columns import encode_categories
 from evohpo.objectives.readers.given_splits import TEST, find_split_column, get_directory_split
-from evohpo.objectives.readers.identifiers import get_drop_reason
 from evohpo.objectives.readers.image_directories import (
     format_relative_path,
     get_class_directory,
     list_images,
     select_classified_images,
+    separate_masks,
 )
 from evohpo.objectives.readers.label_tables import (
     LABEL_COLUMNS,
@@ -50,6 +51,10 @@ class ImageListing:
     records: list[ImageRecord]
     patient_column: str | None = None
     notes: list[str] = field(default_factory=list)
+    # The role of each column of the labels table.
+    roles: dict[str, str] = field(default_factory=dict)
+    # Open questions, which are asked together with those about the classes.
+    questions: list[str] = field(default_factory=list)
 
 
 def list_labelled_images(
@@ -60,7 +65,7 @@ def list_labelled_images(
     `default_group` is the patient column to use if the table has it and `group` is not given.
     """
     root = path if path.is_dir() else path.parent
-    images = list_images(root)
+    images, masks = separate_masks(list_images(root))
     if not images:
         raise InputError(f"There are no PNG, JPEG, TIFF or DICOM images under {root}.")
     index = ImageIndex(root, images)
@@ -75,11 +80,11 @@ def list_labelled_images(
         if not group and default_group in table.sheet:
             group = default_group
         rows = _read_table_and_directories(table, root, images, path.is_dir(), target, group)
-    notes = []
+    notes = [f"Left out {len(masks)} masks, each named after an image beside it."] if masks else []
     if left_out_count := len(images) - rows["image"].nunique():
         notes.append(f"Left out {left_out_count} images that have no label.")
     records = [_build_record(root, **row) for row in rows.to_dict("records")]
-    return ImageListing(str(path), records, rows.attrs.get("patient_column"), notes)
+    return ImageListing(str(path), records, notes=notes, **rows.attrs)
 
 
 def list_images_to_predict(
@@ -92,7 +97,7 @@ def list_images_to_predict(
     """New images need no labels. They have them if a table or class directories give them."""
     if is_image(path):
         return ImageListing(str(path), [_build_record(path.parent, path, "")])
-    images = list_images(path) if path.is_dir() else []
+    images = separate_masks(list_images(path))[0] if path.is_dir() else []
     directories = {part.casefold() for image in images for part in image.relative_to(path).parts}
     has_classes = not directories.isdisjoint(name.casefold() for name in classes)
     if target or is_column_name(group) or has_classes or not images:
@@ -140,10 +145,15 @@ def _read_table_and_directories(
         _check_directories_are_classes(table, listed["label"], others)
         rows = _read_directories(root, images)
     else:
-        listed["label"] = _read_labels(table, label_column, others)
+        labels = _read_labels(table, label_column, others)
+        listed["label"], label_column = labels, labels.name
         rows = None
+    questions = []
     if not group and not (patient_column and has_repeats(sheet.get_column(patient_column))):
-        patient_column = _detect_patients(table, listed["label"], others) or patient_column
+        try:
+            patient_column = _detect_patients(table, listed["label"], others) or patient_column
+        except InputError as error:
+            questions.append(str(error))
     if patient_column:
         listed["patient"] = normalize_values(sheet.get_column(patient_column))
     if rows is not None:
@@ -152,7 +162,12 @@ def _read_table_and_directories(
             name = format_relative_path(rows["image"][is_unlisted.idxmax()], root)
             raise InputError(f"{table.path} does not give the patient or the split of {name}.")
         listed = rows.merge(listed.drop(columns="label").drop_duplicates("image"), "left", "image")
-    listed.attrs["patient_column"] = patient_column
+    roles = {patient_column: "group", assigned[-1]: "split", label_column: "target"}
+    listed.attrs = {
+        "patient_column": patient_column,
+        "roles": {name: roles.get(name, "excluded") for name in sheet.columns},
+        "questions": questions,
+    }
     return listed
 
 
@@ -199,6 +214,6 @@ def _check_directories_are_classes(
 def _detect_patients(table: LabelTable, labels: pd.Series, names: list[str]) -> str | None:
     cells = {name: table.sheet.get_column(name) for name in names}
     columns = {name: encode_categories(column) for name, column in cells.items()}
-    candidates = [name for name in names if get_drop_reason(cells[name]) != "dates"]
+    candidates = [name for name in names if not is_date_column(cells[name].dropna().unique())]
     columns = {"": encode_categories(labels.astype("str")), **columns}
     return detect_patient_column(columns, candidates, has_duplicates=False)

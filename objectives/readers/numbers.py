@@ -1,6 +1,7 @@
 """Parsing a column's numbers under either decimal mark."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,23 @@ PATTERN_BY_DECIMAL_MARK = {
 NOT_A_UNIT = re.compile(r"[-+a-ekm]")
 # A column with more distinct numbers than this is a measurement, not a set of grades.
 MAX_GRADE_COUNT = 12
+# As in <0.01, >=60 and 90+: the true value lies beyond the number.
+UPPER_BOUND, LOWER_BOUND = r"^[<≤]=? ?", r"^[>≥]=? ?|(?<=\d) ?\+$"
+# As in 120/80 mmHg.
+PAIR = r"(\d[\d.,]*) ?/ ?(\d[\d.,]*)[^\d/]*"
+
+
+def split_bounds(cells: pd.Index) -> tuple[pd.Index, Any]:
+    """Return the cells without their signs, and -1 where the value is lower, 1 higher, or 0."""
+    if not cells.str.contains(r"^[<>≤≥]|\+$").any():
+        return cells, np.zeros(len(cells))
+    directions = 1.0 * cells.str.contains(LOWER_BOUND) - cells.str.contains(UPPER_BOUND)
+    return cells.str.replace(f"{UPPER_BOUND}|{LOWER_BOUND}", "", regex=True), directions
 
 
 def parse_numbers(cells: pd.Index) -> dict[str, pd.Series]:
-    """For each decimal mark, the value of each of the distinct `cells`, or NaN."""
-    plain = pd.Series(pd.to_numeric(cells, errors="coerce"), cells, dtype=float)
+    """For each decimal mark, the value of each of `cells`, or NaN."""
+    plain = pd.Series(pd.to_numeric(cells, errors="coerce"), dtype=float)
     if plain.isna().any():
         digits = _strip_units(cells)
         return {mark: _convert_digits(digits, mark) for mark in PATTERN_BY_DECIMAL_MARK}
@@ -32,12 +45,12 @@ def parse_numbers(cells: pd.Index) -> dict[str, pd.Series]:
         return {".": plain, ",": plain}
     if not cells.str.fullmatch(PATTERN_BY_DECIMAL_MARK[","]).all():
         return {".": plain, ",": plain * np.nan}
-    return {".": plain, ",": _convert_digits(cells.to_series(), ",")}
+    return {".": plain, ",": _convert_digits(pd.Series(cells), ",")}
 
 
 def _strip_units(cells: pd.Index) -> pd.Series:
     """A column may have one unit, which some cells omit."""
-    text = cells.to_series().str.replace("\N{MINUS SIGN}", "-")
+    text = pd.Series(cells).str.replace("\N{MINUS SIGN}", "-")
     if text.str.fullmatch(r"[-+\d.,]*\d").all():
         return text
     parts = text.str.extract(f"^{QUANTITY}$")

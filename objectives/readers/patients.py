@@ -11,16 +11,17 @@ import pandas as pd
 
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers.columns import Column
+from evohpo.objectives.readers.questions import format_option
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.text import normalize_values
 
 NO_GROUP = "none"
 PATIENT_COLUMN = re.compile(
     r"(patient|pat|pt|subject|participant|person)_?(id|no|nr|nbr|num|number|code|#)\.?"
-    r"|mrn|pid|case_id"
+    r"|mrn|pid"
 )
 # These can also name a visit number, or a category such as inpatient.
-POSSIBLE_PATIENT_COLUMNS = {"id", "patient", "subject", "participant", "person"}
+POSSIBLE_PATIENT_COLUMNS = {"id", "case_id", "patient", "subject", "participant", "person"}
 MIN_GROUP_COUNT, MIN_CONCLUSIVE_GROUP_COUNT = 8, 15
 MAX_SMALL_GROUP_SIZE, MAX_PATIENT_GROUP_SIZE = 10, 50
 MAX_SAMPLED_GROUPS, MAX_SAMPLED_ROWS, MAX_PAIRS, MAX_COMPARED_COLUMNS = 20_000, 50_000, 1_000, 60
@@ -71,8 +72,8 @@ def find_named_patient_column(
     names = [name for name in sheet.columns if name not in excluded and _is_named(sheet, name)]
     repeating = [name for name in names if has_repeats(sheet.get_column(name))]
     if len(repeating) > 1:
-        raise _build_group_error(repeating)
-    return next(iter(repeating or sorted(names, key=lambda name: name == "id")), None)
+        raise build_group_error(repeating)
+    return next(iter(repeating or sorted(names, key=POSSIBLE_PATIENT_COLUMNS.__contains__)), None)
 
 
 def _is_named(sheet: Sheet, name: str) -> bool:
@@ -124,12 +125,12 @@ def detect_patient_column(
         # A visit's id nests inside its patient's, and would leave the patient in two splits.
         min_count = 0.8 * agreements[best].group_count
         if coarser := [name for name in conclusive if agreements[name].group_count < min_count]:
-            raise _build_group_error([best, *coarser])
+            raise build_group_error([best, *coarser])
         return best
     if suspicious := [name for name in ranked if agreements[name].is_suspicious]:
         if suspicious[0] in unused:
             return suspicious[0]
-        raise _build_group_error(suspicious[:5])
+        raise build_group_error(suspicious[:5])
     return None
 
 
@@ -142,11 +143,11 @@ def hash_patient_ids(cells: pd.Series) -> list[str]:
     return [keys[code] for code in codes]
 
 
-def _build_group_error(names: list[str]) -> InputError:
+def build_group_error(names: list[str]) -> InputError:
     return InputError(
         f"Rows that share a value of {' or '.join(names)} may belong to one patient. Give "
-        f"--group {names[0]} (or the right column) to keep each patient on one side of every "
-        "split, or --group none if the rows are independent."
+        f"{format_option('--group', names[0])} (or the right column) to keep each patient on one "
+        "side of every split, or --group none if the rows are independent."
     )
 
 

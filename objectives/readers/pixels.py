@@ -11,15 +11,17 @@ import psutil
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from evohpo.objectives.base import MODEL_FORMAT
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers import dicom, format1_pixels
+from evohpo.objectives.readers.grey_levels import estimate_value_range
 
 Pixels = NDArray[np.uint8]
 PILLOW_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp"}
 IMAGE_SUFFIXES = PILLOW_SUFFIXES | dicom.SUFFIXES
 # Below the size at which Pillow warns of a decompression bomb.
 MAX_PIXELS = 80_000_000
-PIXELS_PER_OUTLIER = 2000
+DEFAULT_IMAGE_SIZE = 96
 TIFF_PHOTOMETRIC_TAG, WHITE_IS_ZERO = 262, 0
 
 
@@ -30,15 +32,15 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in PILLOW_SUFFIXES or dicom.is_dicom_image(path)
 
 
-def decode_images(images: list[Any], size: int, is_format1: bool = False) -> Pixels:
-    """Each image is a path or an array."""
+def decode_images(images: list[Any], size: int, model_format: int = MODEL_FORMAT) -> Pixels:
+    """Each image is a path or an array. An older model gets the grey levels that it trained on."""
     check_memory(len(images) * size * size, f"{len(images):,} images at {size} px")
     pixels = np.empty((len(images), size, size), dtype=np.uint8)
     pool = ThreadPoolExecutor(psutil.cpu_count())
     try:
         with warnings.catch_warnings(action="ignore"):
             for index, decoded in enumerate(
-                pool.map(partial(decode_image, size=size, is_format1=is_format1), images)
+                pool.map(partial(decode_image, size=size, model_format=model_format), images)
             ):
                 pixels[index] = decoded
     finally:
@@ -57,10 +59,10 @@ def check_memory(required_bytes: int, description: str) -> None:
         )
 
 
-def decode_image(source: Any, size: int, is_format1: bool = False) -> Pixels:
+def decode_image(source: Any, size: int, model_format: int = MODEL_FORMAT) -> Pixels:
     try:
         if not isinstance(source, Path):
-            greyscale = _convert_to_greyscale(Image.fromarray(source), is_format1)
+            greyscale = _convert_to_greyscale(Image.fromarray(source), model_format)
         elif source.suffix.lower() in PILLOW_SUFFIXES:
             with Image.open(source) as image:
                 _check_pixel_count(*image.size)
@@ -69,10 +71,10 @@ def decode_image(source: Any, size: int, is_format1: bool = False) -> Pixels:
                     getattr(image, "tag_v2", {}).get(TIFF_PHOTOMETRIC_TAG) == WHITE_IS_ZERO
                 )
                 greyscale = _convert_to_greyscale(
-                    ImageOps.exif_transpose(image), is_format1, is_inverted
+                    ImageOps.exif_transpose(image), model_format, is_inverted
                 )
         else:
-            greyscale = _read_dicom(source, is_format1)
+            greyscale = _read_dicom(source, model_format)
     # Decoders report a corrupt file with many exception types.
     except Exception as error:
         name = source if isinstance(source, Path) else "an array"
@@ -89,10 +91,10 @@ def _check_pixel_count(width: int, height: int) -> None:
 
 
 def _convert_to_greyscale(
-    image: Image.Image, is_format1: bool, is_inverted: bool = False
+    image: Image.Image, model_format: int, is_inverted: bool = False
 ) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        if is_format1:
+        if model_format == 1:
             return format1_pixels.scale_to_uint8(np.asarray(image))
         grey = _scale_to_unit_range(np.asarray(image))
         return _quantize(1 - grey if is_inverted else grey)
@@ -102,14 +104,7 @@ def _convert_to_greyscale(
 
 
 def _scale_to_unit_range(values: NDArray[Any]) -> NDArray[Any]:
-    """A 16-bit file often holds 10, 12 or 14 bits, without declaring the bit depth."""
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values.ravel()
-    # A few hot or dead pixels must not set the whole image's brightness.
-    outlier_count = min(1 + len(finite) // PIXELS_PER_OUTLIER, (len(finite) - 1) // 2)
-    ranks = [outlier_count, len(finite) - 1 - outlier_count]
-    low, high = map(float, np.partition(finite, ranks)[ranks])
-    if values.dtype.kind in "ui" and low >= 0:
-        low, high = 0, next(2**bits - 1 for bits in range(8, 66, 2) if high < 2**bits)
+    low, high = estimate_value_range(values)
     return (values.astype(np.float32) - low) / ((high - low) or 1)
 
 
@@ -120,11 +115,11 @@ def _quantize(values: NDArray[Any]) -> Image.Image:
     ).convert("L")
 
 
-def _read_dicom(path: Path, is_format1: bool) -> Image.Image:
+def _read_dicom(path: Path, model_format: int) -> Image.Image:
     dataset = dicom.read_dataset(path)
     _check_pixel_count(dataset.Columns, dataset.Rows)
     return (
         format1_pixels.render_dicom(dataset)
-        if is_format1
-        else _quantize(dicom.render_pixels(dataset))
+        if model_format == 1
+        else _quantize(dicom.render_pixels(dataset, is_format2=model_format == 2))
     )

@@ -13,17 +13,22 @@ import pyarrow as pa
 
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers.header import locate_header
-from evohpo.objectives.readers.rows import MAX_COLUMNS, MAX_ROWS, Row, read_rows
+from evohpo.objectives.readers.limits import check_shape
+from evohpo.objectives.readers.rows import FormattedFloat, Row, read_rows
 from evohpo.objectives.readers.text import clean_cells, normalize_column_name, normalize_values
+from evohpo.objectives.readers.typed_tables import (
+    DeclaredType,
+    TypedColumn,
+    convert_frame,
+    is_typed_file,
+    read_typed_file,
+)
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
 FRAME_NAME = "DataFrame"
-PARQUET_SUFFIXES = (".parquet", ".pq")
 HEADER_SAMPLE_ROWS = 200
-MAX_CELLS = 100_000_000
 # Python strings take about 60 bytes each, so few are held at once.
 CELLS_PER_BATCH, BATCHES_PER_CHUNK = 100_000, 20
-UCI_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
 
 
 @dataclass
@@ -37,6 +42,7 @@ class Sheet:
     missing_values: dict[str, list[str]] = field(default_factory=dict)
     # By column, its name as the file spells it.
     headers: dict[str, str] = field(default_factory=dict)
+    types: dict[str, DeclaredType] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -59,10 +65,8 @@ class Sheet:
     def get_raw_column(self, name: str) -> list[str]:
         return [cell.strip() for cell in self.arrays[name].to_pylist()]
 
-    def pop_column(self, name: str) -> pd.Series:
-        cells = self.get_column(name)
-        del self.arrays[name]
-        return cells
+    def get_type(self, name: str) -> DeclaredType:
+        return self.types.get(name, DeclaredType())
 
     def get_head(self, row_count: int) -> "Sheet":
         arrays = {name: cells[:row_count] for name, cells in self.arrays.items()}
@@ -84,50 +88,20 @@ class Sheet:
 def read_sheet(source: TableSource) -> Sheet:
     """A file without a header gets the names column_1, column_2 and so on."""
     if isinstance(source, pd.DataFrame):
-        return _convert_frame(source)
+        return _build_typed_sheet(FRAME_NAME, convert_frame(source, FRAME_NAME))
     path = Path(source)
-    return (
-        _convert_frame(_read_parquet(path), str(path))
-        if path.suffix.lower() in PARQUET_SUFFIXES
-        else _read_file(path)
-    )
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    try:
-        metadata = parquet.read_metadata(path)
-        _check_shape(str(path), metadata.num_rows, metadata.num_columns)
-        return pd.read_parquet(path)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-
-
-def _check_shape(source_name: str, row_count: int, column_count: int) -> None:
-    if not row_count * column_count:
-        raise InputError(f"{source_name} is empty.")
-    for size, limit, unit in [
-        (row_count, MAX_ROWS, "rows"),
-        (column_count, MAX_COLUMNS, "columns"),
-        (row_count * column_count, MAX_CELLS, "cells"),
-    ]:
-        if size > limit:
-            raise InputError(f"{source_name} is over the limit of {limit:,} {unit}.")
+    if path.exists() and is_typed_file(path):
+        return _build_typed_sheet(str(path), read_typed_file(path))
+    return _read_file(path)
 
 
 def describe_source(source: TableSource) -> str:
     return FRAME_NAME if isinstance(source, pd.DataFrame) else str(Path(source))
 
 
-def _convert_frame(frame: pd.DataFrame, source_name: str = FRAME_NAME) -> Sheet:
-    """The cells are those that `to_csv` would write, and the lines are the rows' positions."""
-    if any(name is not None and name not in frame for name in frame.index.names):
-        frame = frame.reset_index()  # A named index, such as patient_id, is a column.
-    _check_shape(source_name, *frame.shape)
-    arrays = [pa.array(column.astype("str").fillna(""), pa.string()) for _, column in frame.items()]
-    header = list(map(str, frame.columns))
-    return _build_sheet(source_name, header, arrays, pd.RangeIndex(len(frame)), ",")
+def _build_typed_sheet(source_name: str, columns: list[TypedColumn]) -> Sheet:
+    """The lines are the rows' positions."""
+    return _build_sheet(source_name, columns, pd.RangeIndex(len(columns[0][1])), ",")
 
 
 def _read_file(path: Path) -> Sheet:
@@ -147,22 +121,34 @@ def _read_file(path: Path) -> Sheet:
     if not separator:
         # A workbook's row ends at its last filled cell.
         header = header + [""] * (max(len(cells) for _, cells in head) - len(header))
-    lines, arrays = _collect_columns(path, _pad_rows(path, body, header, separator), len(header))
-    return _build_sheet(str(path), header, arrays, lines, separator)
+    padded_rows = _pad_rows(path, body, header, separator)
+    types = [DeclaredType()] * len(header)
+    if not separator:
+        padded_rows = _record_numeric_columns(padded_rows, types)
+    lines, arrays = _collect_columns(path, padded_rows, len(header))
+    return _build_sheet(str(path), list(zip(header, arrays, types, strict=True)), lines, separator)
+
+
+def _record_numeric_columns(rows: Iterator[Row], types: list[DeclaredType]) -> Iterator[Row]:
+    number_type = DeclaredType("number")
+    for line, cells in rows:
+        for index, cell in enumerate(cells):
+            if isinstance(cell, FormattedFloat):
+                types[index] = number_type
+        yield line, cells
 
 
 def _build_sheet(
-    source_name: str, header: list[str], arrays: list[Any], lines: pd.Index, separator: str
+    source_name: str, columns: list[TypedColumn], lines: pd.Index, separator: str
 ) -> Sheet:
     sheet = Sheet({}, lines, separator)
-    for number, (text, cells) in enumerate(zip(header, arrays, strict=True), start=1):
+    for number, (text, cells, declared) in enumerate(columns, start=1):
         name = normalize_column_name(text) or f"unnamed_{number}"
         if name in sheet:
             raise InputError(f"{source_name} has two columns called {name!r}. Rename one.")
-        sheet.arrays[name], sheet.headers[name] = cells, text.strip()
+        sheet.arrays[name], sheet.headers[name], sheet.types[name] = cells, text.strip(), declared
         if not text.strip() and sheet.get_column(name).isna().all():
             del sheet.arrays[name]
-    _name_uci_columns(sheet)
     return sheet
 
 
@@ -191,8 +177,7 @@ def _collect_columns(path: Path, rows: Iterator[Row], width: int) -> tuple[pd.In
     def read_batches() -> Iterator[Any]:
         while batch := list(islice(rows, CELLS_PER_BATCH // width)):
             lines.extend(line for line, _ in batch)
-            if len(lines) * width > MAX_CELLS:
-                raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
+            check_shape(path, len(lines), width)
             yield pa.array(list(chain.from_iterable(cells for _, cells in batch)), pa.string())
 
     batches = read_batches()
@@ -204,15 +189,3 @@ def _collect_columns(path: Path, rows: Iterator[Row], width: int) -> tuple[pd.In
     if not lines:
         raise InputError(f"{path} has a header but no rows.")
     return pd.Index(np.array(lines)), list(map(pa.chunked_array, chunks))
-
-
-def _name_uci_columns(sheet: Sheet) -> None:
-    """The UCI heart-disease files have no header, and are recognized by their shape."""
-    names = UCI_COLUMNS.split()
-    if sheet.columns != [f"column_{number}" for number in range(1, len(names) + 1)]:
-        return
-    sex, chest_pain = (
-        set(sheet.get_column(name).dropna().str[0]) for name in ("column_2", "column_3")
-    )
-    if sex <= set("01") and chest_pain <= set("1234"):
-        sheet.arrays = dict(zip(names, sheet.arrays.values(), strict=True))

@@ -1,5 +1,5 @@
-"""A Keras network on a table."""
+"""A Keras network on a table. Only training and prediction import the framework."""
 
 from evohpo.objectives.errors import require_extra
 
-require_extra("heart", "tensorflow", "keras", "pandas", "sklearn")
+require_extra("tables", "pandas", "sklearn")

@@ -7,7 +7,7 @@ import numpy as np
 
 from evohpo.objectives.base import EpochCallback, Params
 from evohpo.objectives.evaluation.splits import Split
-from evohpo.objectives.evaluation.table_dataset import TableDataset
+from evohpo.objectives.readers.table_dataset import TableDataset
 from evohpo.objectives.tabular import network
 from evohpo.objectives.tabular.encoder import build_encoder
 from evohpo.objectives.tabular.protocol import TrainingProtocol
@@ -38,16 +38,13 @@ class CrossValidation:
         raw_features = table.features.to_numpy("float32")
         development = np.concatenate(split)
         fit_indices = np.sort(development) if protocol.is_cross_validated else split[0]
-        one_hot_columns = (
-            table.categorical if protocol.is_cross_validated else table.schema.text_values
-        )
-        levels = [
-            sorted(column.iloc[development].dropna().unique()) if name in one_hot_columns else None
-            for name, column in table.features.items()
-        ]
         self.task = Task.from_labels(len(table.summary.classes), table.labels[fit_indices])
         self.encoder = build_encoder(
-            raw_features[fit_indices], levels, is_paper=not protocol.is_cross_validated
+            raw_features,
+            fit_indices,
+            development,
+            table.schema.inputs,
+            not protocol.is_cross_validated,
         )
         self.tensors = TableTensors(
             self.encoder.encode_in_batches(raw_features), self.task.encode_targets(table.labels)

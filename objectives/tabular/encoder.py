@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import keras
@@ -10,7 +10,8 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from evohpo.objectives.base import Params
+from evohpo.objectives.base import Integers, Params
+from evohpo.objectives.readers.schema import Input
 
 Matrix = NDArray[np.float32]
 # Bounds the size of the intermediate tensors on a large table.
@@ -51,26 +52,30 @@ class Encoder:
 
 
 def build_encoder(
-    rows: Matrix, levels: Sequence[Sequence[float] | None], is_paper: bool
+    table: Matrix, rows: Integers, development: Integers, inputs: Sequence[Input], is_paper: bool
 ) -> Encoder:
     """Use only the statistics of `rows`. A feature that is constant there is always zero.
 
-    A column with `levels` is one-hot encoded. Any other is median-imputed and scaled. Except
-    for the paper, it also gets piecewise-linear bins (Gorishniy et al. 2022), and an indicator of
-    missing values.
+    A category is one-hot encoded, by its values in the `development` rows. A number is
+    median-imputed and scaled, and each suspected code has an indicator in place of its number.
+    Except for the paper, a number also gets piecewise-linear bins (Gorishniy et al. 2022), and an
+    indicator of missing values and of each of its levels.
     """
-    number_count = max(sum(values is None for values in levels), 1)
+    one_hot_kinds = ["category"] if is_paper else ["category", "code"]
+    number_count = max(sum(entry.kind not in one_hot_kinds for entry in inputs), 1)
     bin_limit = min(MAX_BIN_FEATURES, MAX_BIN_VALUES // len(rows)) // number_count
     bin_count = min(int((len(rows) / ROWS_PER_SQUARED_BIN_COUNT) ** 0.5), MAX_BIN_COUNT, bin_limit)
     features: list[Feature] = []
-    for column, column_levels in enumerate(levels):
-        values = rows[:, column].astype(float)
-        if column_levels is None:
-            features += _build_number_features(column, values, bin_count, is_paper)
+    for column, entry in enumerate(inputs):
+        values = table[rows, column].astype(float)
+        if entry.kind in one_hot_kinds:
+            levels = np.unique(table[development, column])
+            levels = levels[~np.isnan(levels)]
         else:
-            features += [
-                _build_indicator(column, values == level, "level", level) for level in column_levels
-            ]
+            codes = np.array(entry.suspected_codes, "float32")
+            features += _build_number_features(column, values, codes, bin_count, is_paper)
+            levels = np.append(codes, np.array([] if is_paper else entry.levels, "float32"))
+        features += [_build_indicator(column, values == level, "level", level) for level in levels]
     columns, centers, scales, kinds, constants, lows, highs = map(
         np.array, zip(*features, strict=True)
     )
@@ -78,10 +83,13 @@ def build_encoder(
     def as_float32(values: Any) -> Any:
         return np.clip(values, -3e38, 3e38).astype("float32")
 
-    inputs = keras.Input((len(levels),))
-    taken = ops.take(inputs, columns.astype("int32"), axis=1)
-    is_missing = ops.isnan(taken)
-    numbers = ops.where(is_missing, as_float32(constants), taken)
+    raw_inputs = keras.Input((len(inputs),))
+    taken = ops.take(raw_inputs, columns.astype("int32"), axis=1)
+    is_imputed = is_missing = ops.isnan(taken)
+    code_lists = (inputs[column].suspected_codes for column in columns)
+    for nth_codes in zip_longest(*code_lists, fillvalue=np.inf):
+        is_imputed = ops.logical_or(is_imputed, ops.equal(taken, as_float32(nth_codes)))
+    numbers = ops.where(is_imputed, as_float32(constants), taken)
     numbers = ops.minimum(ops.maximum(numbers, as_float32(lows)), as_float32(highs))
     is_level = ops.cast(ops.equal(taken, as_float32(constants)), "float32")
     indicators = ops.where(kinds == "level", is_level, ops.cast(is_missing, "float32"))
@@ -89,7 +97,7 @@ def build_encoder(
     outputs = ops.multiply(ops.subtract(unscaled, as_float32(centers)), as_float32(scales))
     if not is_paper:
         outputs = ops.multiply(ops.tanh(ops.divide(outputs, SOFT_LIMIT)), SOFT_LIMIT)
-    return Encoder(keras.Model(inputs, outputs, name="encoder"), kinds == "bin")
+    return Encoder(keras.Model(raw_inputs, outputs, name="encoder"), kinds == "bin")
 
 
 def _build_indicator(column: int, is_marked: Any, kind: str, value: float = 0.0) -> Feature:
@@ -97,11 +105,12 @@ def _build_indicator(column: int, is_marked: Any, kind: str, value: float = 0.0)
 
 
 def _build_number_features(
-    column: int, values: Any, bin_count: int, is_paper: bool
+    column: int, values: Any, codes: Any, bin_count: int, is_paper: bool
 ) -> Iterator[Feature]:
     is_missing = np.isnan(values)
-    median = 0.0 if is_missing.all() else float(np.float32(np.median(values[~is_missing])))
-    values = np.where(is_missing, median, values)
+    is_imputed = is_missing | np.isin(values, codes)
+    median = 0.0 if is_imputed.all() else float(np.float32(np.median(values[~is_imputed])))
+    values = np.where(is_imputed, median, values)
     deviation = values.std() if np.ptp(values) else np.inf
     if is_paper:
         yield Feature(column, values.mean(), 1 / deviation, value=median)

@@ -10,23 +10,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from evohpo.objectives.base import (
+    DataSummary,
     EpochCallback,
     Integers,
     Objective,
     Params,
+    PredictionResult,
     Predictions,
     Samples,
     Space,
 )
-from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation import splits
-from evohpo.objectives.evaluation.leakage import check_label_leakage
-from evohpo.objectives.evaluation.permutation_importance import compute_permutation_importances
-from evohpo.objectives.evaluation.schema import Schema
-from evohpo.objectives.evaluation.table_dataset import load_table
+from evohpo.objectives.errors import InputError, require_extra
+from evohpo.objectives.evaluation.table_splits import split_table
 from evohpo.objectives.evaluation.thresholds import ThresholdRule
-from evohpo.objectives.readers.given_splits import TEST, TRAIN
+from evohpo.objectives.readers.schema import Schema
 from evohpo.objectives.readers.sheets import TableSource
+from evohpo.objectives.readers.table_dataset import Conventions, TableDataset, load_table
 from evohpo.objectives.tabular import prediction
 from evohpo.objectives.tabular.protocol import DEFAULT_PROTOCOL, TrainingProtocol
 from evohpo.objectives.tabular.spaces import CATEGORICAL_SPACE, get_max_layer_width
@@ -37,8 +36,6 @@ if TYPE_CHECKING:
 FIRST_PRUNING_EPOCH = 5
 # From this many rows on, a study has fewer trials by default.
 LARGE_ROW_COUNT, LARGE_TABLE_TRIALS = 1200, 30
-# A trial trains on the fewest folds whose held-out rows total at least this many.
-MIN_HELD_OUT_ROWS = 3000
 # Up to this width, intra-op parallelism slows training down.
 MAX_SINGLE_THREAD_WIDTH = 256
 MAX_STORED_IMPORTANCES = 30
@@ -53,10 +50,13 @@ class TabularObjective(Objective):
     protocols: ClassVar[Mapping[str, TrainingProtocol]] = {"default": DEFAULT_PROTOCOL}
     # The table to use without `data`, and its name.
     bundled_table: ClassVar[tuple[Path, str] | None] = None
+    conventions: ClassVar = Conventions()
+    model_suffix = ".keras"
+    recipe_version = 3
     packages = ("tensorflow", "keras", "scikit-learn")
     direction = "minimize"
     default_trials = 100
-    predict = staticmethod(prediction.predict)
+    export_native = staticmethod(prediction.export_native)
     export_onnx = staticmethod(prediction.export_onnx)
 
     def __init__(
@@ -68,6 +68,7 @@ class TabularObjective(Objective):
         group: str | None = None,
         drop: Sequence[str] = (),
         keep: Sequence[str] = (),
+        categorical: Sequence[str] = (),
         missing_value: Sequence[str] = (),
         task: str | None = None,
         decision_threshold: str | float | None = None,
@@ -76,6 +77,7 @@ class TabularObjective(Objective):
         epochs: int | None = None,
         device: str = "auto",
     ) -> None:
+        require_extra("heart", "tensorflow", "keras")
         super().__init__(protocol, split_seed, epochs)
         if device not in ("auto", "cpu", "cuda"):
             raise InputError(f"device must be auto, cpu or cuda, not {device!r}.")
@@ -85,9 +87,18 @@ class TabularObjective(Objective):
                 f"protocol is {protocol!r}, but must be {' or '.join(self.protocols)}."
             )
         self.protocol = self.protocols[protocol]
-        source, source_name = (data, None) if data is not None else self._get_bundled_table()
-        self.table = load_table(source, target, positive, group, drop, keep, missing_value, task)
-        self.data = replace(self.table.summary, source=source_name or self.table.summary.source)
+        self.table = self._load_table(
+            data,
+            target=target,
+            positive=positive,
+            group=group,
+            drop=drop,
+            keep=keep,
+            categorical=categorical,
+            missing_value=missing_value,
+            task=task,
+        )
+        self.data = self.table.summary
         self._threshold_rule = ThresholdRule.parse(
             decision_threshold, len(self.data.classes), self.paper
         )
@@ -100,50 +111,57 @@ class TabularObjective(Objective):
         self.space = self.protocol.build_space(self.data.rows)
         self.sampler_settings = self.protocol.sampler_settings
         self.settings["epochs"] = self.epochs
-        self.development_indices, self.test_indices = self._split_test()
-        check_label_leakage(self.table, self.development_indices)
-        split_arguments = self.development_indices, self.table.strata, self.table.groups, split_seed
+        splits = split_table(self.table, split_seed, self.protocol.is_cross_validated)
+        self.development_indices, self.test_indices = splits.development, splits.test
+        self.folds, self.trial_folds = splits.folds, splits.trial_folds
         if self.protocol.is_cross_validated:
-            self.folds = splits.split_folds(*split_arguments)
             self.default_pruner = "evo"
             self.pruning_epochs = range(FIRST_PRUNING_EPOCH, self.epochs)
-        else:
-            self.folds = [splits.split_holdout(*split_arguments)]
-        _, held_out_indices = self.folds[0]
-        self.trial_folds = self.folds[: math.ceil(MIN_HELD_OUT_ROWS / len(held_out_indices))]
         self.networks_per_trial = fold_count = len(self.trial_folds)
         self.runner_up_count = fold_count - 1
         loss_name = "log-loss" if self.data.classes else "RMSE"
         self.metric = f"{'validation' if fold_count == 1 else 'cross-validated'} {loss_name}"
-        if fold_count < len(self.folds):
-            self.data.notes.append(
-                f"With so many rows, a trial trains on {fold_count} of the {len(self.folds)} "
-                "folds, and the final model on all."
-            )
 
-    def _get_bundled_table(self) -> tuple[Path, str]:
-        if self.bundled_table is None:
+    @classmethod
+    def inspect(
+        cls,
+        *,
+        data: TableSource | None = None,
+        target: str | None = None,
+        positive: str | None = None,
+        group: str | None = None,
+        drop: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        missing_value: Sequence[str] = (),
+        task: str | None = None,
+    ) -> DataSummary:
+        """How a study with the default protocol reads the table."""
+        options = {name: value for name, value in locals().items() if name != "cls"}
+        split_table(table := cls._load_table(**options), seed=0)
+        return table.summary
+
+    @classmethod
+    def predict(
+        cls,
+        model: Path,
+        data: TableSource,
+        target: str | None,
+        group: str | None,
+        device: str = "auto",
+        private_record: dict[str, Any] | None = None,
+    ) -> PredictionResult:
+        return prediction.predict(model, data, target, group, device, cls.conventions)
+
+    @classmethod
+    def _load_table(cls, data: TableSource | None, **options: Any) -> TableDataset:
+        if data is not None:
+            return load_table(data, cls.conventions, **options)
+        if cls.bundled_table is None:
             raise InputError("The table objective needs --data.")
-        return self.bundled_table
-
-    def _split_test(self) -> splits.Split:
-        """Cross-validation needs no validation split, so a given one serves as the test split."""
-        table, notes = self.table, self.data.notes
-        given_splits = table.given_splits.to_numpy(str)
-        if not (given_splits == TEST).any():
-            indices = np.arange(self.data.rows)
-            given_split = splits.get_given_validation(
-                indices, given_splits, table.strata, table.groups, notes, allows_rare_classes=True
-            )
-            if given_split:
-                notes.append(
-                    f"The given validation split, of {len(given_split[1])} rows, is the test split."
-                )
-                return given_split
-            given_splits = np.full(len(indices), TRAIN)
-        else:
-            notes.append(f"The given test split, of {np.sum(given_splits == TEST)} rows, is kept.")
-        return splits.split_test(given_splits, table.strata, table.groups, self.split_seed)
+        path, name = cls.bundled_table
+        table = load_table(path, cls.conventions, **options)
+        return replace(table, summary=replace(table.summary, source=name))
 
     def configure_process(self) -> None:
         import tensorflow as tf
@@ -174,7 +192,7 @@ class TabularObjective(Objective):
         )
         return replace(
             samples,
-            id_columns={name: cells.to_pylist() for name, cells in table.id_columns.items()},
+            id_columns=prediction.list_cells(table.id_columns),
         )
 
     @property
@@ -218,13 +236,16 @@ class TabularObjective(Objective):
             self.table.schema,
             threshold=self._threshold_rule.choose_threshold(labels, probabilities),
             ranges=self.table.summarize_ranges(self.development_indices),
-            sample_keys=self.get_sample_keys(),
             network_count=len(members) * len(self.folds),
         ).save(path)
         return path
 
     def test(self, model: Path) -> Predictions:
-        from evohpo.objectives.evaluation.table_baselines import predict_with_baselines
+        from evohpo.objectives.evaluation.baselines import BaselineTask
+        from evohpo.objectives.evaluation.permutation_importance import (
+            compute_permutation_importances,
+        )
+        from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 
         table, rows, schema = self.table, self.test_indices, Schema.load(model)
         features = table.features.iloc[rows]
@@ -236,16 +257,15 @@ class TabularObjective(Objective):
         description = (
             f"an ensemble of {count} three-layer networks" if count > 1 else "a three-layer network"
         )
+        task = BaselineTask(
+            table.labels, len(self.data.classes), self.trial_folds, rows, self._threshold_rule
+        )
         return Predictions(
             rows=rows,
             model=predict(features.to_numpy("float32")),
-            baselines=predict_with_baselines(
-                table, self.development_indices, rows, self.split_seed
-            ),
             threshold=schema.threshold,
-            baseline_threshold=self._threshold_rule.get_baseline_threshold(
-                table.labels[self.development_indices]
-            ),
+            baselines=fit_table_baselines(table, task, self.split_seed),
+            constant=task.predict_constant(),
             details={
                 "model": description,
                 "column_importances": importances[:MAX_STORED_IMPORTANCES],

@@ -9,39 +9,45 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 
 from evohpo.objectives.base import Integers, PredictionResult, Probabilities, Samples
-from evohpo.objectives.errors import require_extra
-from evohpo.objectives.evaluation.metrics import expand_binary_probabilities
-from evohpo.objectives.evaluation.schema import Schema
-from evohpo.objectives.evaluation.splits import assign_groups
-from evohpo.objectives.evaluation.table_dataset import hash_rows
-from evohpo.objectives.readers.identifiers import ID_COLUMN
+from evohpo.objectives.errors import convert_model_errors, require_extra
+from evohpo.objectives.readers.groups import assign_groups
 from evohpo.objectives.readers.patients import (
     find_named_patient_column,
     hash_patient_ids,
     strip_id_suffix,
 )
-from evohpo.objectives.readers.sheets import Sheet, TableSource, read_sheet
+from evohpo.objectives.readers.schema import ARCHIVE_ENTRY, Schema
+from evohpo.objectives.readers.sheets import TableSource
+from evohpo.objectives.readers.table_dataset import Conventions, hash_rows, select_id_columns
 from evohpo.objectives.readers.text import normalize_values
 
 PREDICTION_BATCH_SIZE = 1536
 
 
 def predict(
-    model: Path, data: TableSource, target: str | None, group: str | None, device: str = "auto"
+    model: Path,
+    data: TableSource,
+    target: str | None,
+    group: str | None,
+    device: str,
+    conventions: Conventions,
 ) -> PredictionResult:
-    schema, sheet = Schema.load(model), read_sheet(data)
+    schema, sheet = Schema.load(model), conventions.read_sheet(data)
     sheet.missing_values = schema.missing_values
-    features, notes = schema.encode_features(sheet)
+    features, notes = schema.read_features(sheet)
     classes = schema.target.classes
     target_column = sheet.resolve_column(target, "--target") if target else schema.target.column
     labels = pd.Series(np.nan, sheet.lines)
     if target_column in sheet:
-        labels = schema.target.encode_labels(sheet, target_column)
+        labels = conventions.complete_target(sheet, schema.target).encode_labels(
+            sheet, target_column
+        )
         if new_count := (sheet.get_column(target_column).notna() & labels.isna()).sum():
             notes.append(f"{new_count} rows of classes that the model lacks are not scored.")
     label_array = labels.fillna(-1).to_numpy(np.intp) if classes else labels.to_numpy(float)
@@ -56,26 +62,27 @@ def predict(
     if schema.patient_column and not patient_column and not group:
         samples = replace(samples, absent_patient_column=schema.patient_column)
     if schema.format > 1:
-        id_columns = _read_id_columns(sheet, schema, patient_column)
-        label_texts = sheet.get_raw_column(target_column) if target_column in sheet else None
+        id_columns = list_cells(select_id_columns(sheet, schema, patient_column))
+        # A cell that lists labels would not compare with the predicted class.
+        has_texts = target_column in sheet and not schema.target.label_separator
+        label_texts = sheet.get_raw_column(target_column) if has_texts else None
         samples = replace(samples, id_columns=id_columns, label_texts=label_texts)
     outputs = load_predictor(model, len(classes), device)(features.to_numpy("float32"))
     class_labels = schema.target.class_labels if schema.format > 1 else classes
     return PredictionResult(
-        samples, classes, outputs, notes, schema.threshold, class_labels, schema.sample_keys
+        samples,
+        classes,
+        outputs,
+        notes,
+        schema.threshold,
+        class_labels,
+        schema.format,
+        schema.sample_keys,
     )
 
 
-def _read_id_columns(
-    sheet: Sheet, schema: Schema, patient_column: str | None
-) -> dict[str, list[str]]:
-    names = [name for name in sheet.columns if name not in schema.columns]
-    known_names = {*schema.id_columns, patient_column}
-    return {
-        sheet.headers.get(n) or n: sheet.get_raw_column(n)
-        for n in names
-        if n in known_names or ID_COLUMN.fullmatch(n)
-    }
+def list_cells(columns: dict[str, Any]) -> dict[str, list[str]]:
+    return {name: [cell.strip() for cell in cells.to_pylist()] for name, cells in columns.items()}
 
 
 def build_samples(
@@ -99,6 +106,8 @@ def build_samples(
 def load_predictor(
     model_path: Path, class_count: int, device: str
 ) -> Callable[[Any], Probabilities]:
+    require_extra("heart", "tensorflow", "keras")
+    from evohpo.objectives.evaluation.metrics import expand_binary_probabilities
     from evohpo.objectives.tabular.devices import use_device
 
     with use_device(device):
@@ -118,21 +127,35 @@ def load_predictor(
 def _load_network(path: Path) -> Any:
     import keras
 
-    with TemporaryDirectory() as directory:
+    with TemporaryDirectory() as directory, convert_model_errors(path):
         # Keras goes by the suffix, and a colleague may have renamed the file.
         copy = path if path.suffix == ".keras" else shutil.copy(path, Path(directory, "m.keras"))
         return keras.models.load_model(copy)
 
 
+def export_native(model: Path) -> bytes:
+    Schema.load(model)
+    output = io.BytesIO()
+    with convert_model_errors(model), ZipFile(model) as source, ZipFile(output, "w") as copy:
+        for entry in source.infolist():
+            contents = source.read(entry)
+            if entry.filename == ARCHIVE_ENTRY:
+                record = json.loads(contents)
+                record.pop("sample_keys", None)
+                contents = json.dumps(record).encode()
+            copy.writestr(entry, contents)
+    return output.getvalue()
+
+
 def export_onnx(model: Path) -> bytes:
+    require_extra("heart", "tensorflow", "keras")
     require_extra("onnx", "onnx", "tf2onnx")
     import onnx
 
     schema, network = Schema.load(model), _load_network(model)
-    network(np.zeros((1, len(schema.columns)), "float32"))  # Keras exports only a called model.
+    network(np.zeros((1, len(schema.inputs)), "float32"))  # Keras exports only a called model.
     with TemporaryDirectory() as directory, redirect_stdout(io.StringIO()):
         network.export(Path(directory, "model.onnx").as_posix(), format="onnx", verbose=False)
         exported = onnx.load(Path(directory, "model.onnx"))
-    record = {key: value for key, value in schema.to_json().items() if key != "sample_keys"}
-    onnx.helper.set_model_props(exported, {"evohpo": json.dumps(record)})
+    onnx.helper.set_model_props(exported, {"evohpo": json.dumps(schema.to_json())})
     return bytes(exported.SerializeToString())

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optuna
 import torch
 
 from evohpo.objectives.base import (
+    Baseline,
     EpochCallback,
     Integers,
     Objective,
@@ -24,13 +26,15 @@ from evohpo.objectives.base import (
 )
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation import splits
-from evohpo.objectives.evaluation.image_dataset import load_images
+from evohpo.objectives.evaluation.baselines import BaselineTask
+from evohpo.objectives.evaluation.image_splits import split_images
 from evohpo.objectives.evaluation.thresholds import ThresholdRule, predict_classes
-from evohpo.objectives.readers.given_splits import TEST
+from evohpo.objectives.readers.groups import subsample_indices
+from evohpo.objectives.readers.image_dataset import load_images
 from evohpo.objectives.readers.image_sources import list_dataset
 from evohpo.objectives.readers.pixels import decode_images
 from evohpo.objectives.xray import augmentation, devices, final_model, prediction, recipes, spaces
-from evohpo.objectives.xray.baselines import predict_with_thumbnails
+from evohpo.objectives.xray.baselines import fit_thumbnail_baselines
 from evohpo.objectives.xray.resnet import load_backbone_weights
 from evohpo.objectives.xray.saliency import save_saliency_maps
 from evohpo.objectives.xray.saved_model import Ensemble, SavedModel
@@ -77,7 +81,10 @@ class XrayObjective(Objective):
     """
 
     packages = ("torch", "scikit-learn")
+    model_suffix = ".safetensors"
+    recipe_version = 2
     predict = staticmethod(prediction.predict)
+    export_native = staticmethod(prediction.export_native)
     export_onnx = staticmethod(prediction.export_onnx)
 
     def __init__(
@@ -127,7 +134,9 @@ class XrayObjective(Objective):
         self._threshold_rule = ThresholdRule.parse(
             decision_threshold, len(self.data.classes), self.paper
         )
-        self.training_indices, self.validation_indices, self.test_indices = self._split_images()
+        self.training_indices, self.validation_indices, self.test_indices = split_images(
+            self.images, split_seed, draws_test=not self.paper
+        )
         self.space, self.default_trials = dict(recipe.space), recipe.trial_count
         self.metric, self.direction = "balanced validation log-loss", "minimize"
         if self.paper:
@@ -158,24 +167,6 @@ class XrayObjective(Objective):
         images_per_epoch = min(len(self.training_indices), limit or len(self.training_indices))
         return Schedule(self.epochs, images_per_epoch, augment if is_augmented else None)
 
-    def _split_images(self) -> tuple[Integers, Integers, Integers]:
-        """Return training, validation and test indices. The paper protocol draws no test split."""
-        given_splits = self.images.given_splits
-        labels, groups = self.samples.labels, self.samples.groups
-        indices = np.flatnonzero(given_splits != TEST)
-        test = np.flatnonzero(given_splits == TEST)
-        if not self.paper:
-            indices, test = splits.split_test(given_splits, labels, groups, self.split_seed)
-        given_split = splits.get_given_validation(
-            indices, given_splits, labels, groups, self.data.notes
-        )
-        if not given_split:  # A few images in a directory of their own are seldom a class.
-            splits.check_class_sizes(indices, labels, groups, len(self.data.classes))
-        training, validation = given_split or splits.split_holdout(
-            indices, labels, groups, self.split_seed
-        )
-        return training, validation, test
-
     @property
     def device(self) -> str:
         return torch.cuda.get_device_name(self._device) if self._device.type == "cuda" else "CPU"
@@ -187,6 +178,10 @@ class XrayObjective(Objective):
     @property
     def samples(self) -> Samples:
         return self.images.samples
+
+    @property
+    def private_record(self) -> dict[str, Any]:
+        return {"patient_rule": self.images.patient_rule.to_json()}
 
     @property
     def split_indices(self) -> dict[str, Integers]:
@@ -232,7 +227,6 @@ class XrayObjective(Objective):
             self.image_size,
             self.images.patient_rule,
             self._threshold_rule.choose_threshold(labels, probabilities),
-            self.get_sample_keys(),
         )
         model.save(folder / "model.safetensors")
         return folder / "model.safetensors"
@@ -263,16 +257,20 @@ class XrayObjective(Objective):
         saved_model, images = SavedModel.load(model), torch.from_numpy(pixels[indices])
         ensemble, threshold = saved_model.network.to(self._device), saved_model.threshold
         probabilities = predict_probabilities(ensemble, images)
-        baseline, border_baseline = predict_with_thumbnails(
-            pixels, labels, fit_indices, indices, self.paper
+        folds = splits.split_folds_or_rows(
+            fit_indices, labels, self.samples.groups, self.split_seed
         )
+        task = BaselineTask(labels, len(self.data.classes), folds, indices, self._threshold_rule)
+        baseline, border_baseline = fit_thumbnail_baselines(pixels, task)
         other_baselines, tuned_and_untuned = {}, None
         if self._vgg is not None:
             from evohpo.objectives.xray.vgg import predict_vgg_probabilities
 
             with self._fork_seeded_rng(self.split_seed):
                 data = self._load_dataset(self.training_indices, self.image_size)
-                other_baselines["VGG16"] = predict_vgg_probabilities(self._vgg, data, images)
+                other_baselines["VGG16"] = Baseline(
+                    predict_vgg_probabilities(self._vgg, data, images)
+                )
         if len(ensemble.members) > 1:
             tuned, untuned = (
                 predict_probabilities(ensemble.select_member(n), images, True) for n in (0, 1)
@@ -290,11 +288,11 @@ class XrayObjective(Objective):
             model=probabilities,
             baselines={BASELINE_NAME: baseline},
             threshold=threshold,
-            baseline_threshold=self._threshold_rule.get_baseline_threshold(labels[fit_indices]),
+            constant=task.predict_constant(),
             other_baselines=other_baselines,
             is_test_split=is_test_split,
             tuned_and_untuned=tuned_and_untuned,
-            border_baseline=border_baseline,
+            border_baseline=border_baseline.outputs,
             details={
                 "saliency": saliency,
                 "model": f"{network_name} at {self.image_size} px{ensemble_name}",
@@ -309,7 +307,7 @@ class XrayObjective(Objective):
     def _trial_trainer(self) -> TrialTrainer:
         scored = self.validation_indices
         if self.recipe.validation_size and not self._has_given_epochs:
-            scored = splits.subsample_indices(
+            scored = subsample_indices(
                 self.recipe.validation_size, scored, self.samples.labels, self.split_seed
             )
         datasets = [

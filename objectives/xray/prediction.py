@@ -10,25 +10,39 @@ import torch
 
 from evohpo.objectives.base import PredictionResult, Samples
 from evohpo.objectives.errors import require_extra
-from evohpo.objectives.evaluation.image_dataset import hash_images
-from evohpo.objectives.evaluation.image_patients import PatientRule
-from evohpo.objectives.evaluation.splits import assign_groups
+from evohpo.objectives.readers.groups import assign_groups
+from evohpo.objectives.readers.image_dataset import hash_images
+from evohpo.objectives.readers.image_patients import PatientRule, assign_patients
 from evohpo.objectives.readers.image_sources import PNEUMONIA_CLASSES, list_dataset, validate_path
 from evohpo.objectives.readers.images import list_images_to_predict
 from evohpo.objectives.readers.patients import hash_patient_ids
 from evohpo.objectives.readers.pixels import decode_images
 from evohpo.objectives.xray import training
 from evohpo.objectives.xray.devices import select_device
-from evohpo.objectives.xray.saved_model import INPUT_DESCRIPTION, SavedModel
+from evohpo.objectives.xray.saved_model import (
+    INPUT_DESCRIPTION,
+    SavedModel,
+    read_model,
+    serialize_model,
+)
 
 
 def predict(
-    model: Path, data: Any, target: str | None, group: str | None, device: str = "auto"
+    model: Path,
+    data: Any,
+    target: str | None,
+    group: str | None,
+    device: str = "auto",
+    private_record: dict[str, Any] | None = None,
 ) -> PredictionResult:
     data = Path(validate_path(data))
     saved_model = SavedModel.load(model)
     network = saved_model.network.to(select_device(device))
-    patient_rule = PatientRule() if group else saved_model.patient_rule
+    patient_rule = saved_model.patient_rule
+    if group:
+        patient_rule = PatientRule()
+    elif private_record:
+        patient_rule = PatientRule.from_json(private_record["patient_rule"])
     is_archive = data.suffix.lower() == ".npz"
     if is_archive or not data.exists():
         listing = list_dataset(data, target, group)
@@ -39,14 +53,22 @@ def predict(
     records = listing.records
     labels = np.array([_get_class_index(r.label, saved_model.classes, is_archive) for r in records])
     unknown_labels = sorted({records[index].label for index in np.flatnonzero(labels < 0)} - {""})
-    notes = listing.notes + [
-        f"The model has no class {name!r}, so those images are not scored."
-        for name in unknown_labels
-    ]
+    notes = (
+        listing.notes
+        + listing.questions
+        + [
+            f"The model has no class {name!r}, so those images are not scored."
+            for name in unknown_labels
+        ]
+    )
     pixels = decode_images(
-        [record.image for record in records], saved_model.image_size, saved_model.format == 1
+        [record.image for record in records], saved_model.image_size, saved_model.format
     )
     patients = patient_rule.extract_patients(listing, saved_model.classes)
+    has_rule = private_record or saved_model.sample_keys or patient_rule.pattern
+    if not has_rule and saved_model.format > 1 and (labels >= 0).all():
+        # The scores' intervals count patients, so find them as a study would.
+        patients = assign_patients(listing, pixels, group, None, [])[0]
     samples = Samples(
         names=[record.name for record in records],
         keys=hash_images(pixels, labels),
@@ -66,8 +88,17 @@ def predict(
         notes,
         saved_model.threshold,
         classes,
+        saved_model.format,
         saved_model.sample_keys,
     )
+
+
+def export_native(model: Path) -> bytes:
+    weights, metadata = read_model(model)
+    metadata.pop("sample_keys", None)
+    if "patient_rule" in metadata:
+        metadata["patient_rule"] = PatientRule.from_json(metadata["patient_rule"]).to_public_json()
+    return serialize_model(weights, metadata)
 
 
 def export_onnx(model: Path) -> bytes:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evohpo.objectives.base import Params, Space
+from evohpo.objectives.readers.pixels import DEFAULT_IMAGE_SIZE
 from evohpo.objectives.xray import spaces
 
 
@@ -43,7 +44,7 @@ PAPER_RECIPE = Recipe(
 DEFAULT_RECIPE = Recipe(
     space=spaces.DEFAULT_SPACE,
     trial_count=20,
-    image_size=96,
+    image_size=DEFAULT_IMAGE_SIZE,
     search_divisor=2,
     epochs=8,
     images_per_epoch=512,
@@ -58,7 +59,7 @@ DEFAULT_RECIPE = Recipe(
 RESNET_RECIPE = Recipe(
     space=spaces.RESNET_SPACE,
     trial_count=8,
-    image_size=96,
+    image_size=DEFAULT_IMAGE_SIZE,
     search_divisor=1,
     epochs=2,
     images_per_epoch=512,

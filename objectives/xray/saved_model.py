@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 
-from evohpo.objectives.base import Params
-from evohpo.objectives.errors import InputError, check_format
-from evohpo.objectives.evaluation.image_patients import PatientRule
-from evohpo.objectives.evaluation.thresholds import DEFAULT_THRESHOLD
+from evohpo.objectives.base import DEFAULT_THRESHOLD, MODEL_FORMAT, Params
+from evohpo.objectives.errors import check_format, convert_model_errors
+from evohpo.objectives.readers.image_patients import PatientRule
 from evohpo.objectives.xray.network import build_network
 
-FORMAT = 2
 INPUT_DESCRIPTION = "8-bit grey, resized bilinearly to a square, divided by 255"
 
 
@@ -48,33 +46,31 @@ class SavedModel:
     image_size: int
     patient_rule: PatientRule = field(default_factory=PatientRule)
     threshold: float = DEFAULT_THRESHOLD
-    # By split, the hashes of the study's samples.
+    # Only format 2 has these: by split, the hashes of the study's samples.
     sample_keys: dict[str, list[str]] = field(default_factory=dict)
-    format: int = FORMAT
+    format: int = MODEL_FORMAT
 
     def save(self, path: Path) -> None:
         metadata = {
-            "format": FORMAT,
+            "format": MODEL_FORMAT,
             "params": list(map(dict, self.params)),
             "classes": self.classes,
             "image_size": self.image_size,
-            "patient_rule": self.patient_rule.to_json(),
+            "patient_rule": self.patient_rule.to_public_json(),
             "decision_threshold": self.threshold,
-            "sample_keys": self.sample_keys,
             "preprocessing": INPUT_DESCRIPTION,
         }
         weights = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}
-        save_file(weights, path, {"evohpo": json.dumps(metadata)})
+        # safetensors' `save_file` would ignore the umask.
+        path.write_bytes(serialize_model(weights, metadata))
 
     @classmethod
     def load(cls, path: Path) -> "SavedModel":
-        try:
-            with safe_open(path, "pt") as file:
-                metadata: dict[str, Any] = json.loads((file.metadata() or {})["evohpo"])
-                weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (SafetensorError, KeyError):
-            raise InputError(f"{path} is not a whole model that evohpo saved.") from None
-        check_format(metadata["format"], FORMAT, path)
+        with convert_model_errors(path):
+            return cls._from_contents(*read_model(path))
+
+    @classmethod
+    def _from_contents(cls, weights: dict[str, Tensor], metadata: dict[str, Any]) -> "SavedModel":
         classes, is_format1 = metadata["classes"], metadata["format"] == 1
         params = [metadata["params"]] if is_format1 else metadata["params"]
         with torch.device("meta"):
@@ -90,5 +86,17 @@ class SavedModel:
             metadata["image_size"],
             PatientRule.from_json(metadata["patient_rule"]),
             metadata["decision_threshold"],
-            metadata["sample_keys"],
+            metadata.get("sample_keys", {}),
+            metadata["format"],
         )
+
+
+def serialize_model(weights: dict[str, Tensor], metadata: dict[str, Any]) -> bytes:
+    return save(weights, {"evohpo": json.dumps(metadata)})
+
+
+def read_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with convert_model_errors(path), safe_open(path, "pt") as file:
+        metadata = json.loads((file.metadata() or {})["evohpo"])
+        check_format(metadata["format"], MODEL_FORMAT, path)
+        return {name: file.get_tensor(name) for name in file.keys()}, metadata  # noqa: SIM118

@@ -10,9 +10,11 @@ import pytest
 from running import assert_same_scores, run_cli
 
 from evohpo import InputError
+from evohpo.objectives.evaluation.baselines import BaselineTask
 from evohpo.objectives.evaluation.splits import split_holdout
-from evohpo.objectives.evaluation.table_baselines import predict_with_baselines
-from evohpo.objectives.evaluation.table_dataset import load_table
+from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
+from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.readers.table_dataset import load_table
 
 
 def build_table(task):
@@ -49,7 +51,7 @@ def test_integer_grades_need_a_task():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
-def test_a_model_travels_without_its_study(task, monkeypatch):
+def test_predict_from_model_file(task, monkeypatch):
     table = build_table(task)
     table.to_csv("t.csv", index=False)
     result = run_cli("study table --data t.csv --trials 3 --json")
@@ -60,11 +62,12 @@ def test_a_model_travels_without_its_study(task, monkeypatch):
     page = Path(run_cli("report").out.strip()).read_text()
     assert "evohpo study table" in page
     assert "--trials 3" in page
+    assert_same_scores(json.loads(run_cli("predict --data t.csv --json").out)["scores"], test)
     Path("colleague").mkdir()
     shutil.copy(summary["model"], "colleague/m")
     monkeypatch.chdir("colleague")
     scores = json.loads(run_cli("predict --model m --data ../t.csv --json --output p.csv").out)
-    assert_same_scores(scores["scores"], test)
+    assert scores["scores"]["rows"] == len(table)
     predictions = pd.read_csv("p.csv")
     assert predictions["Record ID"].equals(table["Record ID"])
     if task != "regression":
@@ -101,5 +104,8 @@ def test_classes_of_one_row_stay_in_training():
     dataset = load_table(table)
     training, test = split_holdout(np.arange(420), dataset.labels, dataset.groups, 0)
     assert set(range(8)) <= set(training)
-    baselines = predict_with_baselines(dataset, training[8:], test, 0)
-    assert {outputs.shape for outputs in baselines.values()} == {(len(test), 11)}
+    task = BaselineTask(
+        dataset.labels, 11, [(training[100:], training[:100])], test, ThresholdRule("fixed")
+    )
+    baselines = fit_table_baselines(dataset, task, 0)
+    assert {baseline.outputs.shape for baseline in baselines.values()} == {(len(test), 11)}

@@ -6,26 +6,38 @@ import pandas as pd
 import pytest
 from running import run_cli, write_objective
 
-from evohpo.cli.reporting.significance import judge_against_best
+from evohpo.cli.reporting import significance
 
 
-@pytest.mark.parametrize(("sampler_count", "max_rate"), [(2, 0.02), (5, 0.08)])
-def test_equal_samplers_are_seldom_called_worse(sampler_count, max_rate):
-    draws = np.random.default_rng(0).lognormal(0, 2, (400, sampler_count, 5))
-    best = draws[np.arange(400), np.median(draws, axis=2).argmin(axis=1)]
-    alarms = [
-        any(judge_against_best(row, b)[0] == "worse" for row in rows)
-        for rows, b in zip(draws, best, strict=True)
-    ]
-    assert np.mean(alarms) < max_rate
+def compare_pair(losses, best_losses):
+    return significance.compare_with_best([losses, best_losses], 1)[0]
+
+
+@pytest.fixture(autouse=True)
+def use_fewer_permutations(monkeypatch):
+    monkeypatch.setattr(significance, "PERMUTATION_COUNT", 300)
+
+
+@pytest.mark.parametrize(
+    ("sampler_count", "seed_count", "max_rate"), [(2, 5, 0.02), (5, 4, 0.05), (5, 5, 0.05)]
+)
+def test_equal_samplers_are_seldom_called_worse(sampler_count, seed_count, max_rate):
+    draws = np.random.default_rng(0).lognormal(0, 2, (400, sampler_count, seed_count))
+    results = [significance.compare_with_best(d, np.median(d, axis=1).argmin()) for d in draws]
+    assert np.mean([("worse", None) in result for result in results]) < max_rate
+
+
+def test_clearly_worse_sampler_is_found_among_five():
+    losses = np.random.default_rng(0).normal(size=(5, 5)) + np.array([[-3, 0, 0, 0, 9]]).T
+    assert significance.compare_with_best(losses, 0)[4] == ("worse", None)
 
 
 def test_a_skewed_win_is_found_and_an_open_case_says_so():
     draws = np.random.default_rng(0).lognormal(0, 1.2, (200, 2, 5)) * [[8.0], [0.009]]
-    assert np.mean([judge_against_best(*pair)[0] == "worse" for pair in draws]) > 0.95
-    assert judge_against_best([2], [1])[0] == "cannot tell"
-    assert judge_against_best([1, 2], [2, 1]) == ("tie", None)
-    verdict, seeds_needed = judge_against_best([2, 4, 6, 8, 9], [1, 2.5, 3, 5, 7])
+    assert np.mean([compare_pair(*pair)[0] == "worse" for pair in draws]) > 0.95
+    assert compare_pair([2], [1])[0] == "cannot tell"
+    assert compare_pair([1, 2], [2, 1]) == ("tie", None)
+    verdict, seeds_needed = compare_pair([2, 4, 6, 8, 9], [1, 2.5, 3, 5, 7])
     assert (verdict, 10 < seeds_needed < 100) == ("within noise", True)
 
 

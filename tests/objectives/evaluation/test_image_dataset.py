@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.image_dataset import load_images
 from evohpo.objectives.readers.file_names import infer_patients
+from evohpo.objectives.readers.image_dataset import load_images
 from evohpo.objectives.readers.image_sources import list_dataset
 from evohpo.objectives.readers.pixels import decode_image
 
@@ -168,3 +168,11 @@ def test_image_over_pixel_limit_is_rejected(tmp_path, side):
     Image.new("1", (side, side)).save(tmp_path / "huge.png")
     with pytest.raises(InputError, match="limit of 80,000,000 pixels"):
         decode_image(tmp_path / "huge.png", 16)
+
+
+def test_mask_beside_its_image_is_no_sample(tmp_path):
+    for index in range(20):
+        for suffix in ("", "_mask"):
+            write_image(tmp_path / CLASSES[index % 2] / f"scan ({index}){suffix}.png")
+    summary = load_dataset(tmp_path).summary
+    assert (summary.rows, summary.notes[0][:17]) == (20, "Left out 20 masks")

@@ -7,13 +7,13 @@ from sklearn import metrics as reference
 
 from evohpo import InputError
 from evohpo.objectives.evaluation.calibration import fit_calibration
-from evohpo.objectives.evaluation.drift import check_range, summarize_range
 from evohpo.objectives.evaluation.metrics import (
     compute_metrics,
     compute_paired_difference,
     expand_binary_probabilities,
 )
 from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.readers.drift import check_range, summarize_range
 
 
 def draw_cohort(size, seed=0):

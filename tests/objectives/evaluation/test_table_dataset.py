@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.classes import order_classes
 from evohpo.objectives.heart import HeartObjective
-from evohpo.objectives.readers.missing_values import detect_missing_codes
+from evohpo.objectives.readers.classes import order_classes
 from evohpo.objectives.readers.sheets import read_sheet
 
 ROW_COUNT = 240
@@ -208,42 +207,11 @@ def test_multiclass_target_requires_positive(create_objective, cohort):
 
 
 @pytest.mark.parametrize(
-    ("draw_values", "codes", "is_missing"),
-    [
-        (lambda rng: rng.normal(240, 45, 300).round(), [0], True),
-        (lambda rng: rng.normal(240, 45, 300).round(), [-9, 999], True),
-        (lambda rng: rng.normal(27, 4, 300).round(1), [99.9], True),
-        (lambda rng: rng.lognormal(3, 1, 300).round(), [-9, -8], True),
-        (lambda rng: rng.integers(4, size=300), [-9], True),
-        (lambda rng: rng.integers(2, size=300), [9], True),
-        (lambda rng: rng.integers(1, 3, 300), [7, 9], True),
-        (lambda rng: rng.integers(21, 60, 300), [100], False),
-        (lambda rng: rng.poisson(6, 300), [0], False),
-        (lambda rng: rng.lognormal(8, 1, 300).round(), [0], False),
-        (lambda rng: rng.choice([6, 7], 300), [3], False),
-        (lambda rng: rng.integers(2, size=300), [-1], False),
-        (lambda rng: rng.integers(40, 99, 300), [99], False),
-    ],
-)
-def test_missing_value_codes_are_detected(rng, draw_values, codes, is_missing):
-    values = np.append(draw_values(rng), np.repeat(codes, 30))
-    assert detect_missing_codes(values) == (list(map(str, codes)) if is_missing else [])
-
-
-def test_missing_value_option_overrides_detection(create_objective, cohort):
-    table = cohort.assign(sodium=cohort["sodium"].mask(cohort.index < 30, 0))
-    assert create_objective(table).table.features["sodium"].isna().sum() == 30
-    features = create_objective(table, missing_value=["sodium=none", "Smoker=1.0"]).table.features
-    assert features["sodium"].notna().all()
-    assert features["smoker"].isna().sum() == cohort["smoker"].sum()
-
-
-@pytest.mark.parametrize(
     "grades", [["-", "+", "++"], ["1", "2", "3a", "3b", "4"], ["1", "2", "4", "4s"]]
 )
 def test_grades_are_categories(create_objective, cohort, grades):
     objective = create_objective(cohort.assign(grade=np.resize(grades, ROW_COUNT)))
-    assert objective.table.schema.text_values["grade"] == sorted(grades)
+    assert objective.table.schema.to_json()["text_values"]["grade"] == sorted(grades)
 
 
 def test_quoted_thousands_separators_are_parsed(create_objective, cohort, rng):

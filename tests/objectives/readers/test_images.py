@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.splits import subsample_indices
 from evohpo.objectives.readers import image_sources
+from evohpo.objectives.readers.groups import subsample_indices
 from evohpo.objectives.readers.pixels import decode_image, decode_images
 from evohpo.objectives.xray import XrayObjective
 
@@ -78,15 +78,17 @@ def get_names_by_split(objective):
     return [[names[index] for index in indices] for indices in objective.split_indices.values()]
 
 
-def test_non_image_files_and_duplicates_are_ignored(image_directory):
+def test_non_image_files_are_ignored_and_a_copy_joins_its_original(image_directory):
     expected = create_objective(image_directory)
     for extra_file in (".DS_Store", "ill/._0.png", "ill/Thumbs.db", "well/notes.txt"):
         (image_directory / extra_file).write_bytes(b"\0junk")
-    shutil.copy(image_directory / "ill/3.png", image_directory / "ill/z_copy.png")
     with_extra_files = create_objective(image_directory)
     assert (with_extra_files.data.rows, with_extra_files.data.classes) == (60, ["well", "ill"])
     assert get_names_by_split(with_extra_files) == get_names_by_split(expected)
     assert with_extra_files.data.fingerprint == expected.data.fingerprint
+    shutil.copy(image_directory / "ill/3.png", image_directory / "ill/z_copy.png")
+    with_copy = create_objective(image_directory).data
+    assert (with_copy.rows, with_copy.group_count) == (61, expected.data.group_count)
 
 
 @pytest.mark.parametrize(("column", "options"), [("Patient ID", {}), ("who", {"group": "who"})])

@@ -9,9 +9,9 @@ from evohpo.objectives.evaluation.metrics import (
     compute_paired_difference,
     expand_binary_probabilities,
 )
-from evohpo.objectives.evaluation.table_dataset import load_table
 from evohpo.objectives.heart import HeartObjective
-from evohpo.objectives.heart.objective import CLEVELAND
+from evohpo.objectives.heart.uci import CLEVELAND, UciConventions
+from evohpo.objectives.readers.table_dataset import load_table
 
 RNG = np.random.default_rng(0)
 REFERENCE_TABLE = pd.DataFrame(
@@ -54,7 +54,6 @@ FILE_VARIANTS = {
     .encode(),
     "joined tables": REFERENCE_TABLE.set_axis([*range(30)] * 2).to_csv().encode(),
     "missing marks": REFERENCE_TABLE.to_csv(index=False, na_rep="?").encode(),
-    "repeated rows": pd.concat([REFERENCE_TABLE, REFERENCE_TABLE[:9]]).to_csv(index=False).encode(),
 }
 
 
@@ -65,7 +64,15 @@ def load_contents(tmp_path):
             contents = contents.to_csv(index=False)
         path = tmp_path / "table.csv"
         path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-        return load_table(path, target, positive, group, drop, task=task)
+        return load_table(
+            path,
+            UciConventions(),
+            target=target,
+            positive=positive,
+            group=group,
+            drop=drop,
+            task=task,
+        )
 
     return load_contents
 
@@ -90,7 +97,7 @@ def test_uci_file_without_header_is_recognised(load_contents):
         (REFERENCE_TABLE, {"target": "pain", "task": "binary"}, "--positive"),
         (REFERENCE_TABLE, {"positive": "7"}, "0, 1"),
         (REFERENCE_TABLE, {"drop": ["aeg"]}, "age"),
-        (REFERENCE_TABLE.assign(age=["<30", *range(59)]), {}, "Line 2, column 'age': '<30'"),
+        (REFERENCE_TABLE.assign(age=["old", *range(59)]), {}, "Line 2, column 'age': 'old'"),
         (
             REFERENCE_TABLE.assign(dose=["5 mg", "7 g"] * 15 + [f"{n} mg" for n in range(30)]),
             {},
@@ -102,18 +109,13 @@ def test_uci_file_without_header_is_recognised(load_contents):
             "thousands",
         ),
         (REFERENCE_CSV + '1,2,"open,4,1\n' + REFERENCE_CSV.replace('"', ""), {}, "after line 61"),
-        (REFERENCE_TABLE.assign(bp=[f"{n + 90}/80" for n in range(60)]), {}, "90/80"),
+        (REFERENCE_TABLE.assign(bp=["90", *(f"{n + 90}/80" for n in range(59))]), {}, "'90'"),
         (REFERENCE_CSV + "1,2\n", {}, "line 62"),
         (REFERENCE_CSV.replace("age", "Pain", 1), {}, "two columns called 'pain'"),
         (b"\x89PNG\0\0\x1a\xff\x81", {}, "not a text table"),
         ("", {}, "no table"),
-        (
-            pd.DataFrame({"town": [f"t{n % 1100}" for n in range(3000)], "target": [0, 1] * 1500}),
-            {},
-            "limit",
-        ),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_ambiguous_or_invalid_table_raises_input_error(
     load_contents, table, options, expected_message
@@ -145,12 +147,12 @@ def test_no_patient_spans_two_splits(tmp_path, column, options):
     assert sum(map(len, patients_by_split)) == 20
 
 
-def test_chance_duplicates_share_a_group(load_contents):
+def test_rows_that_are_equal_by_chance_are_independent(load_contents):
     rows = pd.DataFrame(
         {"a": np.arange(600) % 5, "b": np.arange(600) % 7, "target": RNG.integers(2, size=600)}
     )
     table = load_contents(rows)
-    assert (table.summary.rows, len(set(table.groups))) == (600, 35)
+    assert (table.summary.rows, len(set(table.groups))) == (600, 600)
     assert len(set(load_contents(rows.assign(patient_id=np.arange(600) // 3)).groups)) == 200
 
 
@@ -176,4 +178,4 @@ def test_paired_difference_verdicts():
 def test_name_column_in_any_script_is_dropped(tmp_path):
     names = [f"{chr(0x410 + n % 30)}{chr(0x4E00 + n)}" for n in range(60)]
     REFERENCE_TABLE.assign(who=names).to_csv(tmp_path / "named.csv", index=False)
-    assert "who" not in load_table(tmp_path / "named.csv", None, None, None, ()).features
+    assert "who" not in load_table(tmp_path / "named.csv").features

@@ -1,8 +1,9 @@
-"""Noticing that a new table's numbers lie far from those that a model trained on."""
+"""Noticing that a new table's values lie far from those that a model trained on."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from evohpo.objectives.errors import InputError
 
@@ -11,6 +12,7 @@ MAX_OUTSIDE_FRACTION, MIN_OUTSIDE_COUNT = 0.15, 3
 MIN_UNIT_FACTOR, MIN_UNIT_FRACTION, MIN_UNIT_COUNT = 2.0, 0.8, 5
 # Where a range starts near 0, a larger unit moves only the median.
 MAX_MEDIAN_FACTOR, MIN_MEDIAN_COUNT = 8.0, 10
+MAX_UNSEEN_FRACTION = 0.2
 
 
 def summarize_range(values: Any) -> list[float]:
@@ -53,3 +55,17 @@ def check_range(name: str, values: Any, training_range: list[float]) -> list[str
             f"{is_outside.sum()} values of {name!r} lie outside training's range: {comparison}."
         ]
     return []
+
+
+def check_categories(cells: pd.Series, is_unseen: Any, pooled_fraction: float) -> list[str]:
+    """Return warnings, or raise InputError if the column seems to have another coding."""
+    unseen = cells[is_unseen]
+    is_frequent = len(unseen) > (pooled_fraction + MAX_UNSEEN_FRACTION) * len(cells)
+    if pooled_fraction:
+        return [f"{len(unseen)} values of {cells.name!r} count as rare."] if is_frequent else []
+    if is_frequent:
+        raise InputError(
+            f"The column {cells.name!r} is coded otherwise than in training: {len(unseen)} rows "
+            f"have values such as '{unseen.iloc[0]}', which the model has never seen."
+        )
+    return [f"{len(unseen)} new values of {cells.name!r} count as missing."] if len(unseen) else []

@@ -9,13 +9,14 @@ import pandas as pd
 
 from evohpo.objectives.base import DataSummary, Integers, Samples
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.classes import order_classes
-from evohpo.objectives.evaluation.image_patients import PatientRule, assign_patients
-from evohpo.objectives.evaluation.splits import assign_groups, find_shadowed_rows
+from evohpo.objectives.readers.classes import order_classes
 from evohpo.objectives.readers.given_splits import TEST, VALIDATION
+from evohpo.objectives.readers.groups import assign_groups, find_split_overlap
+from evohpo.objectives.readers.image_patients import PatientRule, assign_patients
 from evohpo.objectives.readers.images import ImageListing
 from evohpo.objectives.readers.patients import has_repeats, hash_patient_ids
 from evohpo.objectives.readers.pixels import Pixels, decode_images
+from evohpo.objectives.readers.questions import Questions
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,12 @@ def load_images(
     names = {record.label for record in records}
     if len(names) < 2:
         raise InputError(f"{listing.source} needs two classes or more, but has: {', '.join(names)}")
-    classes = order_classes(names, positive)
+    classes, questions = sorted(names), Questions()
+    with questions.collect():
+        classes = order_classes(names, positive)
+    for text in listing.questions:
+        questions.add(text)
+    questions.raise_if_any()
     pixels = decode_images([record.image for record in records], size)
     patients, patient_rule = assign_patients(listing, pixels, group, group_pattern, notes)
     # These columns, as CSV, are the fingerprint.
@@ -58,7 +64,9 @@ def load_images(
         }
     )
     rows["group"] = assign_groups(rows["content"], patients)
-    rows = _drop_conflicts(rows, notes)
+    rows = _drop_split_overlap(rows, notes)
+    # `predict` may get only some of an id's files, so a DICOM patient's key has no issuer.
+    ids = patient_rule.extract_patients(listing, classes) if patient_rule.is_dicom else patients
     patients = patients[rows.index]
     counts = Counter(rows["label"])
     notes.append("Classes: " + ", ".join(f"{c} ({counts[n]})" for n, c in enumerate(classes)) + ".")
@@ -74,24 +82,35 @@ def load_images(
         keys=hash_images(pixels, labels),
         labels=labels,
         groups=rows["group"].to_numpy(np.intp),
-        patient_keys=hash_patient_ids(patients),
+        patient_keys=hash_patient_ids(ids[rows.index]),
     )
     fingerprint = hashlib.sha256(rows.to_csv(index=False).encode()).hexdigest()[:16]
-    summary = DataSummary(listing.source, len(rows), fingerprint, classes, group_count, notes)
+    summary = DataSummary(
+        source=listing.source,
+        rows=len(rows),
+        fingerprint=fingerprint,
+        classes=classes,
+        group_count=group_count,
+        notes=notes,
+        class_counts={name: counts[label] for label, name in enumerate(classes)},
+        roles=listing.roles,
+    )
     return ImageDataset(pixels, samples, rows["split"].to_numpy(str), patient_rule, summary)
 
 
-def _drop_conflicts(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _drop_split_overlap(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Copies stay, in one group. Only an image that would leak into a given split is left out."""
     precedence = rows["split"].map({TEST: 2, VALIDATION: 1}).fillna(0).to_numpy()
-    is_shadowed = find_shadowed_rows(precedence, rows["group"].to_numpy())
-    reasons = {
-        "whose patient or contents are also in a held-out split": is_shadowed,
-        "that appear under two classes": rows.groupby("content")["label"].transform("nunique") > 1,
-        "that are copies of another": rows.duplicated(["content", "split"]),
-    }
-    is_dropped = pd.Series(False, rows.index)
-    for reason, applies in reasons.items():
-        if count := (applies & ~is_dropped).sum():
-            notes.append(f"Left out {count} images {reason}.")
-        is_dropped |= applies
-    return rows[~is_dropped]
+    is_overlapping = find_split_overlap(precedence, rows["group"].to_numpy())
+    if count := is_overlapping.sum():
+        notes.append(
+            f"Left out {count} images whose patient or contents are also in a held-out split."
+        )
+    rows = rows[~is_overlapping]
+    if count := rows.duplicated("content").sum():
+        notes.append(
+            f"{count} images are copies of another. All are kept, on one side of every split."
+        )
+    if count := (rows.groupby("content")["label"].transform("nunique") > 1).sum():
+        notes.append(f"{count} images appear under two classes. Check their labels.")
+    return rows

@@ -23,14 +23,15 @@ MIN_Z_SCORE = 3.0
 
 @dataclass(frozen=True)
 class PatientRule:
-    """How a study derives patient ids. It is saved with the model, so that predict reuses it."""
+    """How a study derives patient ids. The study stores it, so that predict reuses it."""
 
     column: str | None = None
     pattern: str | None = None
     stem_rule: StemRule | None = None
     # Whether the given test split numbers its patients separately.
     is_split_local: bool = False
-    # Set where the patients are DICOM's. It keeps their ids from being guessed from their hashes.
+    is_dicom: bool = False
+    # Format 2 hashed each DICOM id with its issuer and with this.
     dicom_salt: str | None = None
 
     def extract_patients(self, listing: ImageListing, classes: list[str]) -> pd.Series:
@@ -40,8 +41,12 @@ class PatientRule:
             return pd.Series(
                 match_group_pattern(self.pattern, names, is_required=False), dtype="str"
             )
+        if self.is_dicom:
+            return _read_dicom_ids(listing)["id"]
         if self.dicom_salt:
-            return _read_dicom_ids(listing, self.dicom_salt)
+            ids = _read_dicom_ids(listing)
+            texts = self.dicom_salt + ids["issuer"].fillna("") + "/" + ids["id"]
+            return texts.map(lambda t: hashlib.sha256(t.encode()).hexdigest(), na_action="ignore")
         if not self.stem_rule:
             return pd.Series([record.patient for record in records], dtype="str")
         stems = pd.Series(self.stem_rule.extract_patients(names, classes), dtype="str")
@@ -51,13 +56,17 @@ class PatientRule:
         paths = (Path(*Path(listing.source, name).absolute().parts[-3:]) for name in names)
         return _scope_stems(stems, [get_directory_split(path) == TEST for path in paths])
 
+    def to_public_json(self) -> dict[str, Any]:
+        """For a model file. A stem rule holds parts of the samples' file names."""
+        return PatientRule(self.column, self.pattern).to_json()
+
     def to_json(self) -> dict[str, Any]:
         return {
             "column": self.column,
             "pattern": self.pattern,
             "stem_rule": self.stem_rule and self.stem_rule.to_json(),
             "is_split_local": self.is_split_local,
-            "dicom_salt": self.dicom_salt,
+            "is_dicom": self.is_dicom,
         }
 
     @classmethod
@@ -68,7 +77,8 @@ class PatientRule:
             record["pattern"],
             stem_rule,
             record["is_split_local"],
-            record["dicom_salt"],
+            record.get("is_dicom", False),
+            record.get("dicom_salt"),
         )
 
 
@@ -88,18 +98,17 @@ def assign_patients(
     has_files = isinstance(listing.records[0].image, Path)
     if group or not has_files or has_repeats(patients):
         return patients, PatientRule(listing.patient_column)
-    salt = hashlib.sha256(pixels[:: len(pixels) // 8 + 1].tobytes()).hexdigest()
-    dicom_ids = _read_dicom_ids(listing, salt)
+    dicom_ids = _resolve_issuers(_read_dicom_ids(listing))
     # An anonymiser may give every file one id, or one for each class.
     has_dicom_ids = dicom_ids.nunique() > records["label"].nunique()
     if has_dicom_ids and has_repeats(dicom_ids):
         notes.append("Patients are those of DICOM's PatientID. --group none changes that.")
-        return dicom_ids, PatientRule(dicom_salt=salt)
+        return dicom_ids, PatientRule(is_dicom=True)
     stem_rule, stems = infer_patients(names, list(records["label"]))
     if listing.patient_column and not has_repeats(stems):
         return patients, PatientRule(listing.patient_column)
     if has_dicom_ids and not has_repeats(stems):
-        return dicom_ids, PatientRule(dicom_salt=salt)
+        return dicom_ids, PatientRule(is_dicom=True)
     if has_repeats(stems):
         examples = records["name"][stems == stems[stems.notna() & stems.duplicated()].iloc[0]]
         notes.append(
@@ -117,17 +126,20 @@ def assign_patients(
     return stems, PatientRule(stem_rule=stem_rule, is_split_local=is_split_local)
 
 
-def _read_dicom_ids(listing: ImageListing, salt: str) -> pd.Series:
-    images = [record.image for record in listing.records]
+def _read_dicom_ids(listing: ImageListing) -> pd.DataFrame:
     ids = [
-        read_patient_id(i)
-        if isinstance(i, Path) and i.suffix.lower() not in PILLOW_SUFFIXES
-        else None
-        for i in images
+        read_patient_id(image)
+        if isinstance(image, Path) and image.suffix.lower() not in PILLOW_SUFFIXES
+        else (None, None)
+        for image in (record.image for record in listing.records)
     ]
-    return pd.Series(
-        [text and hashlib.sha256(f"{salt}{text}".encode()).hexdigest() for text in ids], dtype="str"
-    )
+    return pd.DataFrame(ids, columns=["id", "issuer"], dtype="str")
+
+
+def _resolve_issuers(ids: pd.DataFrame) -> pd.Series:
+    """Issuers tell apart the patients of one id only if every file of that id names its issuer."""
+    is_complete = ids["issuer"].notna().groupby(ids["id"].fillna("")).transform("all")
+    return ids["issuer"].where(is_complete, "") + "/" + ids["id"]
 
 
 def _scope_stems(stems: pd.Series, is_test: Any) -> pd.Series:

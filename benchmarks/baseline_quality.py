@@ -1,0 +1,94 @@
+"""The stronger baseline's test loss over that of bagged CatBoost or a cross-validated linear model.
+
+The peers get the same test split and folds, and the table as pandas reads it.
+"""
+
+import argparse
+import json
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
+from scipy.stats import gmean
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from table_quality import TASKS
+
+from evohpo.objectives.evaluation.baselines import BaselineTask
+from evohpo.objectives.evaluation.metrics import compute_losses
+from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
+from evohpo.objectives.evaluation.table_splits import split_table
+from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.readers.table_dataset import load_table
+
+CACHE = Path(__file__).with_name("results") / "baseline_peers"
+
+
+def compute_test_loss(labels, outputs):
+    loss = compute_losses(labels, outputs).mean()
+    return float(loss**0.5 if outputs.shape[1] == 1 else loss)
+
+
+def measure_peers(path, labels, class_count, splits, seed):
+    features = pd.read_csv(path, sep="\t").drop(columns="target").to_numpy()
+
+    def predict(model):
+        rows = features[splits.test]
+        return model.predict_proba(rows) if class_count else model.predict(rows)[:, None]
+
+    bagged = []
+    for training, held_out in splits.folds:
+        model_class = CatBoostClassifier if class_count else CatBoostRegressor
+        model = model_class(random_seed=seed, verbose=False, allow_writing_files=False)
+        validation = features[held_out], labels[held_out]
+        model.fit(
+            features[training], labels[training], eval_set=validation, early_stopping_rounds=100
+        )
+        bagged.append(predict(model))
+    linear = RidgeCV(np.logspace(-3, 4, 15))
+    if class_count:
+        linear = LogisticRegressionCV(Cs=15, scoring="neg_log_loss", max_iter=1000)
+    with warnings.catch_warnings(action="ignore"):
+        pipeline = make_pipeline(StandardScaler(), linear)
+        pipeline.fit(features[splits.development], labels[splits.development])
+    outputs = {"CatBoost": np.mean(bagged, axis=0), "linear": predict(pipeline)}
+    return {name: compute_test_loss(labels[splits.test], o) for name, o in outputs.items()}
+
+
+def measure_ratio(path, name, seed):
+    table = load_table(path, task=TASKS[name])
+    splits, class_count = split_table(table, seed), len(table.summary.classes)
+    cache_file = CACHE / f"{name}-{table.summary.group_count}-{seed}.json"
+    if not cache_file.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        cache_file.write_text(
+            json.dumps(measure_peers(path, table.labels, class_count, splits, seed))
+        )
+    peers, start = json.loads(cache_file.read_text()), time.perf_counter()
+    rule = ThresholdRule.parse(None, class_count, is_paper=False)
+    task = BaselineTask(table.labels, class_count, splits.trial_folds, splits.test, rule)
+    losses = {
+        name: compute_test_loss(table.labels[splits.test], baseline.outputs)
+        for name, baseline in fit_table_baselines(table, task, seed).items()
+    }
+    ratio = min(losses.values()) / min(peers.values())
+    listed = ", ".join(f"{model} {loss:.4f}" for model, loss in (losses | peers).items())
+    print(f"{name:15}{ratio:.3f} in {time.perf_counter() - start:2.0f} s: {listed}", flush=True)
+    return ratio
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path, help="It has NAME.tsv.gz for each table.")
+    parser.add_argument("names", nargs="*", default=list(TASKS))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    ratios = [
+        measure_ratio(arguments.directory / f"{name}.tsv.gz", name, arguments.seed)
+        for name in arguments.names
+    ]
+    print(f"geometric mean {gmean(ratios):.3f}, highest {max(ratios):.3f}")

@@ -1,0 +1,338 @@
+"""A table of patients, ready for modelling."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from evohpo.objectives.base import DataSummary, Integers
+from evohpo.objectives.errors import InputError
+from evohpo.objectives.readers.column_types import ID_COLUMN, ID_REASON, INDEX_COLUMN
+from evohpo.objectives.readers.drift import summarize_range
+from evohpo.objectives.readers.given_splits import TEST, TRAIN, VALIDATION, find_split_column
+from evohpo.objectives.readers.groups import assign_groups, find_copies, find_split_overlap
+from evohpo.objectives.readers.missing_values import format_numbers, parse_missing_value_options
+from evohpo.objectives.readers.outcome_questions import ask_about_outcome
+from evohpo.objectives.readers.patients import PATIENT_COLUMN, has_repeats
+from evohpo.objectives.readers.questions import Questions
+from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input, Schema
+from evohpo.objectives.readers.sheets import Sheet, TableSource, describe_source, read_sheet
+from evohpo.objectives.readers.table_inference import (
+    GROUP_REASON,
+    PATIENT_REASON,
+    ColumnChoices,
+    InferredColumns,
+    infer_columns,
+)
+from evohpo.objectives.readers.target import TargetEncoding
+from evohpo.objectives.readers.target_inference import (
+    check_task_options,
+    find_target_column,
+    infer_target_encoding,
+)
+from evohpo.objectives.readers.text import normalize_column_name
+
+CELLS_PER_HASH_BATCH = 1_000_000
+MAX_STRATUM_COUNT, GROUPS_PER_STRATUM = 5, 40
+MAX_LISTED_COLUMNS = 20
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """HeartObjective documents all but `codes`, the numeric columns that only name categories."""
+
+    target: str | None = None
+    positive: str | None = None
+    group: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    missing_value: Sequence[str] = ()
+    task: str | None = None
+    codes: Sequence[str] = ()
+
+
+class Conventions:
+    """What is known about a family of tables, and cannot be inferred. By default, nothing."""
+
+    def read_sheet(self, source: TableSource) -> Sheet:
+        return read_sheet(source)
+
+    def complete_options(self, sheet: Sheet, options: TableOptions) -> TableOptions:
+        return options
+
+    def complete_target(self, sheet: Sheet, target: TargetEncoding) -> TargetEncoding:
+        """Return the encoding for the labels of new data."""
+        return target
+
+
+@dataclass(frozen=True)
+class TableDataset:
+    # One column of floats for each of the schema's inputs. The index is the line in the file.
+    features: pd.DataFrame
+    # Class indices, or floats for regression.
+    labels: NDArray[Any]
+    groups: Integers
+    patients: pd.Series
+    # The split that the data assigns to each row.
+    given_splits: pd.Series
+    schema: Schema
+    summary: DataSummary
+    # The Arrow arrays of the id and patient columns, by their headers.
+    id_columns: dict[str, Any]
+
+    @property
+    def strata(self) -> Integers:
+        """What the splits keep in proportion: the classes, or the target's quantiles."""
+        if self.summary.classes:
+            return self.labels
+        count = np.clip(self.summary.group_count // GROUPS_PER_STRATUM, 1, MAX_STRATUM_COUNT)
+        ranks = self.labels.argsort(kind="stable").argsort()
+        return np.asarray(ranks * count // len(ranks), np.intp)
+
+    def summarize_ranges(self, rows: Integers) -> dict[str, list[float]]:
+        ranges = {}
+        for entry in self.schema.inputs:
+            if entry.kind in ("number", "first", "second"):
+                values = self.features[entry.name].to_numpy(float)[rows]
+                ranges[entry.name] = summarize_range(
+                    values[~np.isin(values, entry.suspected_codes)]
+                )
+        return ranges
+
+
+def load_table(
+    source: TableSource, conventions: Conventions | None = None, **keywords: Any
+) -> TableDataset:
+    """Infer a schema and load the table, or raise InputError with every open question.
+
+    The `keywords` are the fields of TableOptions.
+    """
+    conventions, options = conventions or Conventions(), TableOptions(**keywords)
+    check_task_options(options.positive, options.task)
+    sheet = conventions.read_sheet(source)
+    sheet.missing_values = parse_missing_value_options(options.missing_value, sheet)
+    options = conventions.complete_options(sheet, options)
+    choices, questions = _resolve_choices(sheet, options), Questions()
+    target_column = options.target and sheet.resolve_column(options.target, "--target")
+    given = encoding = None
+    with questions.collect():
+        assigned = [*choices.dropped, *choices.kept, *choices.categorical, target_column or ""]
+        given = find_split_column(sheet, assigned)
+    split_column = None if given is None else given.name
+    labels, notes = pd.Series(0.0, sheet.lines), []
+    with questions.collect():
+        target_column = target_column or find_target_column(
+            sheet, [*choices.dropped, split_column or ""]
+        )
+        if normalize_column_name(options.group or "") == target_column:
+            raise InputError(f"The column {options.group!r} cannot be both target and patient.")
+        if target_column in choices.categorical and options.positive is None:
+            options = replace(options, task=options.task or "multiclass")
+        inferred = infer_target_encoding(
+            sheet, target_column, options.positive, options.task, questions
+        )
+        labels, encoding = inferred.encode_labels(sheet, target_column), inferred
+        notes.append(encoding.describe())
+    if unlabelled_count := labels.isna().sum():
+        notes.append(f"Left out {unlabelled_count} rows without a {target_column}.")
+        sheet.filter_rows(labels.notna().to_numpy())
+    label_values = labels.dropna().to_numpy(np.intp if encoding and encoding.classes else float)
+    splits = pd.Series(TRAIN, sheet.lines) if given is None else given.loc[sheet.lines]
+    names = [name for name in sheet.columns if name not in (target_column, split_column)]
+    columns = infer_columns(sheet, names, label_values, choices, questions)
+    features = pd.DataFrame(columns.values, sheet.lines, copy=False)
+    if columns.inputs:
+        contents = hash_rows(features, np.zeros(len(features)))
+        # Patient ids and given splits are evidence that equal rows are different patients.
+        has_ids = PATIENT_COLUMN.fullmatch(columns.patients.name or "") or has_repeats(
+            columns.patients
+        )
+        needs_proof = bool(has_ids or (splits == TEST).any())
+        copies = find_copies(features, contents, needs_proof)
+        groups = assign_groups(copies, columns.patients)
+        if encoding:
+            rows = np.flatnonzero(splits != TEST)
+            ask_about_outcome(
+                sheet, columns, encoding, label_values, groups, rows, choices.kept, questions
+            )
+    questions.raise_if_any()
+    assert encoding
+    _check_width(columns.inputs, len(features))
+    schema = _build_schema(columns, encoding, sheet.missing_values)
+    if split_column:
+        columns.exclusions[split_column] = "the split"
+    notes += _describe_columns(columns)
+    roles = _assign_roles(sheet.columns, columns, encoding.column, split_column)
+    id_columns = select_id_columns(sheet, schema, schema.patient_column)
+    patients = columns.patients
+    if (is_overlapping := find_split_overlap((splits == TEST).to_numpy(), groups)).any():
+        notes.append(
+            f"Left out {is_overlapping.sum()} training rows whose patient or copy is in the given "
+            "test split, since they would leak into its scores."
+        )
+        features, label_values, groups, splits, patients, copies = (
+            values[~is_overlapping]
+            for values in (features, label_values, groups, splits, patients, copies)
+        )
+        id_columns = {name: cells.filter(~is_overlapping) for name, cells in id_columns.items()}
+    notes += _describe_groups(patients, copies, columns.exclusions)
+    classes = encoding.classes
+    summary = DataSummary(
+        source=describe_source(source),
+        rows=len(features),
+        fingerprint=_compute_fingerprint(schema, hash_rows(features, label_values), groups, splits),
+        classes=classes,
+        group_count=len(np.unique(groups)),
+        notes=notes,
+        columns=list(features),
+        target=encoding.column,
+        class_counts={name: int(np.sum(label_values == n)) for n, name in enumerate(classes)},
+        roles=roles,
+    )
+    return TableDataset(
+        features, label_values, groups, patients, splits, schema, summary, id_columns
+    )
+
+
+def select_id_columns(sheet: Sheet, schema: Schema, patient_column: str | None) -> dict[str, Any]:
+    """The columns that a table of predictions repeats, by their headers."""
+    known_names, inputs = {*schema.id_columns, patient_column}, set(schema.columns)
+    return {
+        sheet.headers.get(name) or name: cells
+        for name, cells in sheet.arrays.items()
+        if name not in inputs
+        and (
+            name in known_names
+            or ID_COLUMN.fullmatch(name)
+            or (INDEX_COLUMN.fullmatch(name) and not name.startswith("unnamed"))
+        )
+    }
+
+
+def hash_rows(features: pd.DataFrame, labels: NDArray[Any]) -> NDArray[np.uint64]:
+    """The first 64 bits of the SHA-256 of each row's float64 values and label."""
+    digests = bytearray()
+    batch_size = CELLS_PER_HASH_BATCH // features.shape[1]
+    for start in range(0, len(features), batch_size):
+        batch = slice(start, start + batch_size)
+        # Adding 0.0 turns -0.0 into 0.0.
+        values = features.iloc[batch].to_numpy(float, na_value=np.inf) + 0.0
+        for row in np.ascontiguousarray(np.column_stack([values, labels[batch]])):
+            digests += hashlib.sha256(row).digest()[:8]
+    return np.frombuffer(digests, ">u8").astype(np.uint64)
+
+
+def _resolve_choices(sheet: Sheet, options: TableOptions) -> ColumnChoices:
+    dropped, kept, categorical = (
+        [sheet.resolve_column(name, f"--{flag}") for name in getattr(options, flag)]
+        for flag in ("drop", "keep", "categorical")
+    )
+    for flag, names in [("--keep", kept), ("--categorical", categorical)]:
+        if conflicts := set(dropped) & set(names):
+            raise InputError(f"--drop and {flag} both name {', '.join(sorted(conflicts))}.")
+    return ColumnChoices(options.group, dropped, kept, categorical, options.codes)
+
+
+def _check_width(inputs: list[Input], row_count: int) -> None:
+    if not inputs:
+        raise InputError("No column is left to predict from.")
+    width = sum(entry.encoded_width for entry in inputs)
+    if row_count * width > MAX_ENCODED_CELLS:
+        raise InputError(
+            f"{row_count:,} rows of {width:,} encoded columns are over the limit of "
+            f"{MAX_ENCODED_CELLS:,} values. Use fewer rows, or --drop some columns."
+        )
+
+
+def _build_schema(
+    columns: InferredColumns, encoding: TargetEncoding, missing_values: dict[str, list[str]]
+) -> Schema:
+    frequencies = (
+        pd.Series(values).value_counts(normalize=True, sort=False, dropna=False)
+        for values in columns.values.values()
+    )
+    # The birthday bound: whether two of the rows would be equal by chance.
+    match_probability = np.prod([np.square(fractions).sum() for fractions in frequencies])
+    reasons = columns.exclusions
+    return Schema(
+        inputs=columns.inputs,
+        target=encoding,
+        has_chance_duplicates=bool(match_probability * len(columns.patients) ** 2 > 1),
+        missing_values=missing_values,
+        patient_column=columns.patients.name,
+        is_patient_stem=columns.is_patient_stem,
+        id_columns=[
+            name for name in reasons if reasons[name] in (ID_REASON, PATIENT_REASON, GROUP_REASON)
+        ],
+    )
+
+
+def _assign_roles(
+    names: list[str], columns: InferredColumns, target: str, split_column: str | None
+) -> dict[str, str]:
+    roles = {
+        entry.column: "categorical" if entry.is_categorical else "numeric"
+        for entry in reversed(columns.inputs)
+    }
+    roles |= {columns.patients.name: "group", split_column or "": "split", target: "target"}
+    return {name: roles.get(name, "excluded") for name in names}
+
+
+def _describe_columns(columns: InferredColumns) -> Iterator[str]:
+    inputs = columns.inputs
+    lists = {
+        "Left out columns": [f"{name} ({reason})" for name, reason in columns.exclusions.items()],
+        "Read as categories": [i.name for i in inputs if i.is_categorical],
+        "Rare categories count as one in": [
+            f"{i.name} ({i.pooled_fraction:.0%} of the rows)" for i in inputs if i.pooled_fraction
+        ],
+        "Read both as numbers and as categories": [
+            i.column for i in inputs if i.kind == "code_value" or (i.levels and i.kind == "number")
+        ],
+        "Read as a number, with an indicator of bounds such as <5": [
+            i.column for i in inputs if i.kind == "bound"
+        ],
+        "Read as two numbers": [i.column for i in inputs if i.kind == "first"],
+        "These values may be codes for unknown, so each has its own indicator": [
+            f"{i.name} of {' or '.join(format_numbers(i.suspected_codes))}"
+            for i in inputs
+            if i.suspected_codes
+        ],
+    }
+    for title, items in lists.items():
+        shown = items if title == "Left out columns" else items[:MAX_LISTED_COLUMNS]
+        suffix = f", and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
+        yield from [f"{title}: {', '.join(shown)}{suffix}."] if items else []
+    first_inputs = {entry.column: columns.values[entry.name] for entry in reversed(inputs)}
+    if missing_count := sum(np.isnan(values).sum() for values in first_inputs.values()):
+        yield f"{missing_count} missing values are imputed without the test split."
+
+
+def _describe_groups(
+    patients: pd.Series, copies: pd.Series, exclusions: dict[str, str]
+) -> Iterator[str]:
+    if has_repeats(patients):
+        noun = "patients" if exclusions[patients.name] == PATIENT_REASON else "groups"
+        yield f"Split by {patients.name} ({patients.nunique()} {noun})."
+    if copy_count := copies.dropna().duplicated().sum():
+        yield (
+            f"Rows that repeat another's values ({copy_count}) are kept, on the same side of every "
+            "split."
+        )
+
+
+def _compute_fingerprint(
+    schema: Schema, row_hashes: NDArray[np.uint64], groups: Integers, splits: pd.Series
+) -> str:
+    digest = hashlib.sha256(schema.get_fingerprint_text().encode())
+    for index, row_hash in enumerate(row_hashes):
+        digest.update(b"%s'%016x'" % (b", " if index else b"[", row_hash))
+    digest.update(b"]" + groups.tobytes())
+    if (splits != TRAIN).any():
+        digest.update(np.array([splits == TEST, splits == VALIDATION]).tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,132 @@
+"""The baselines, and the verdict on a model against them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+from evohpo.cli.reporting.scores import format_verdict
+from evohpo.objectives.base import Baseline, Predictions, Samples
+from evohpo.objectives.evaluation.assessment import assess_predictions
+from evohpo.objectives.evaluation.baselines import BaselineTask
+from evohpo.objectives.evaluation.intervals import estimate_proportion
+from evohpo.objectives.evaluation.metrics import (
+    compute_losses,
+    compute_metrics,
+    expand_binary_probabilities,
+)
+from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
+from evohpo.objectives.evaluation.table_splits import split_table
+from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.readers.table_dataset import load_table
+
+
+def assess_logits(labels, model, baseline, prevalence=0.3):
+    rows = np.arange(len(labels))
+    model, baseline = (expand_binary_probabilities(special.expit(x)) for x in (model, baseline))
+    constant = expand_binary_probabilities(np.full(len(rows), prevalence))
+    predictions = Predictions(rows, model, 0.5, {"linear": Baseline(baseline)}, constant)
+    return assess_predictions(Samples([], [], labels, rows, []), predictions) | {"looks": 1}
+
+
+def fit_baselines(frame, threshold=None):
+    table = load_table(frame)
+    splits, class_count = split_table(table, 0), len(table.summary.classes)
+    rule = ThresholdRule.parse(threshold, class_count, is_paper=False)
+    task = BaselineTask(table.labels, class_count, splits.trial_folds, splits.test, rule)
+    return task, fit_table_baselines(table, task, seed=0)
+
+
+def test_random_labels_are_seldom_better_even_against_a_bad_baseline():
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(60):
+        labels, noise = (rng.random(120) < 0.3) * 1, rng.normal(size=(2, 120))
+        result = assess_logits(labels, -0.85 + 0.1 * noise[0], 2 * noise[1])
+        verdicts.append(result["difference"]["verdict"])
+    assert verdicts.count("better") <= 3
+    assert verdicts.count("chance") >= 54
+    assert result["other_baselines"]["prevalence"]["auc"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("size", "model_noise", "baseline_noise", "expected"),
+    [
+        (3000, 0, 1.5, "By log-loss, the model is better"),
+        (3000, 1.5, 0, "By log-loss, the model is worse"),
+        (3000, 0.05, 0.05, "would do as well"),
+        (80, 0.6, 0.6, "cannot tell"),
+    ],
+)
+def test_verdict_sentence(size, model_noise, baseline_noise, expected):
+    rng = np.random.default_rng(1)
+    logits, noise = rng.normal(-1.3, 2.5, size), rng.normal(size=(2, size))
+    labels = (rng.random(size) < special.expit(logits)) * 1
+    summary = assess_logits(
+        labels, logits + model_noise * noise[0], logits + baseline_noise * noise[1]
+    )
+    assert expected in format_verdict(summary)[1]
+
+
+def test_clear_loss_in_auc_decides_beside_a_log_loss_within_noise():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 2, 400)
+    labels = (rng.random(400) < special.expit(logits)) * 1
+    summary = assess_logits(labels, 0.6 * (logits + rng.normal(0, 1.3, 400)), 2.5 * logits)
+    low, high = summary["difference"]["log_loss"]["interval"]
+    assert low < 0 < high
+    assert "By AUC, the model is worse" in format_verdict(summary)[1]
+
+
+def test_baselines_on_random_labels_are_no_worse_than_the_prevalence():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(500, 60))).assign(target=(rng.random(500) < 0.3) * 1)
+    task, baselines = fit_baselines(frame)
+    labels = task.labels[task.test]
+    constant_loss = compute_losses(labels, task.predict_constant()).mean()
+    assert (
+        compute_losses(labels, baselines["logistic regression"].outputs).mean()
+        < 1.02 * constant_loss
+    )
+    assert (
+        compute_losses(labels, baselines["gradient boosting"].outputs).mean() < 1.05 * constant_loss
+    )
+
+
+def test_baselines_tell_a_code_from_a_gap_and_follow_the_threshold_rule():
+    rng = np.random.default_rng(0)
+    kinds, values = rng.integers(4, size=1200), rng.integers(21, 60, 1200)
+    frame = pd.DataFrame(
+        {
+            "fio2": np.choose(kinds, [100, np.nan, values, values]),
+            "age": rng.normal(60, 9, 1200),
+            "target": (rng.random(1200) < np.choose(kinds, [0.8, 0.1, 0.4, 0.4])) * 1,
+        }
+    )
+    task, baselines = fit_baselines(frame, "sensitivity=0.9")
+    for baseline in baselines.values():
+        risks = pd.Series(baseline.outputs[:, 1]).groupby(kinds[task.test]).mean()
+        assert risks.tolist() == pytest.approx([0.8, 0.1, 0.4, 0.4], abs=0.08)
+        scores = compute_metrics(task.labels[task.test], baseline.outputs, None, baseline.threshold)
+        assert scores["sensitivity"] == pytest.approx(0.9, abs=0.07)
+
+
+def test_multiclass_calibration_intercept_shows_a_biased_class():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(4000, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert compute_metrics(labels, special.softmax(logits, axis=1))["calibration_intercept"] < 0.1
+    biased = compute_metrics(labels, special.softmax(logits - [1, 0, 0], axis=1))
+    assert biased["calibration_intercept"] > 0.5
+    assert biased["classes"][0]["calibration_intercept"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("truth", "correlation"), [(0.97, 0.5), (0.95, 0.8), (0.7, 0.3)])
+def test_clustered_proportion_interval_covers_near_one(truth, correlation):
+    rng, total = np.random.default_rng(0), 1 / correlation - 1
+    is_covered = []
+    for _ in range(500):
+        groups = np.arange(30).repeat(rng.geometric(0.2, 30))
+        rates = rng.beta(truth * total, (1 - truth) * total, 30)
+        _, (low, high) = estimate_proportion(rng.random(len(groups)) < rates[groups], groups)
+        is_covered.append(low <= truth <= high)
+    assert np.mean(is_covered) >= 0.93
