@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from evohpo.objectives.base import DataSummary, Integers
+from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation import splits
-from evohpo.objectives.readers.given_splits import TEST
+from evohpo.objectives.readers.given_splits import TEST, VALIDATION
 from evohpo.objectives.readers.image_dataset import ImageDataset, load_images
 from evohpo.objectives.readers.image_sources import list_dataset
 from evohpo.objectives.readers.pixels import DEFAULT_IMAGE_SIZE
@@ -19,6 +20,13 @@ def split_images(
     given_splits, summary = images.given_splits, images.summary
     labels, groups = images.samples.labels, images.samples.groups
     indices, test = np.flatnonzero(given_splits != TEST), np.flatnonzero(given_splits == TEST)
+    for name, count in summary.class_counts.items():
+        if count < splits.FOLD_COUNT and not (given_splits == VALIDATION).any():
+            example = images.samples.names[int(np.argmax(labels == summary.classes.index(name)))]
+            raise InputError(
+                f"Too little data: the class {name!r} has {count} images, such as {example}. "
+                "Correct their label, or remove them."
+            )
     if draws_test:
         indices, test = splits.split_test(given_splits, labels, groups, seed)
     given_split = splits.get_given_validation(indices, given_splits, labels, groups, summary.notes)

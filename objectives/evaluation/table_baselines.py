@@ -40,7 +40,7 @@ def _encode_for_linear(table: TableDataset, development: Integers) -> Any:
     for entry in inputs:
         values = table.features[entry.name].to_numpy()
         levels = entry.levels + entry.suspected_codes
-        if entry.kind == "category":
+        if entry.kind in ("category", "word"):
             levels = np.unique(values[development]).tolist()
         masks = [*(values == level for level in levels), np.isnan(values)]
         columns += [mask for mask in masks if mask[development].any()]

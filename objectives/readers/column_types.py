@@ -9,6 +9,7 @@ from evohpo.objectives.readers.numbers import (
     MAX_GRADE_COUNT,
     PAIR,
     QUANTITY,
+    find_unit,
     parse_numbers,
     split_bounds,
 )
@@ -17,6 +18,8 @@ from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input
 ID_REASON, INDEX_REASON, RARE_REASON = "an id", "an index", "text whose values hardly recur"
 # Such a name alone excludes nothing. It says that the column's numbers are not amounts.
 ID_COLUMN = re.compile(r"(.*_)?id|#|(row|record|case|serial|sr|s)\.?_?(id|no|number)\.?")
+# Beside distinct integers, such a name is enough.
+POSSIBLE_ID_COLUMN = re.compile(r".*(id|_no|_nr|_nbr|_number|_key)\.?")
 INDEX_COLUMN = re.compile(r"index|idx|row|unnamed_1|unnamed:_[\d.]+")
 # A word in any script, or a hexadecimal code.
 NAME = re.compile(r"[^\W\d]|[\da-fA-F-]*[a-dA-DfF][\da-fA-F-]{5}")
@@ -28,6 +31,8 @@ LEADING_ZERO, LETTER_CODE = r"0\d", r"[A-Za-z]\d[\dA-Za-z.]+"
 MIN_UNIQUE_FRACTION, SAMPLE_SIZE = 0.95, 1000
 # With more levels than the first, those with fewer rows than the second are pooled.
 MAX_UNPOOLED_LEVELS, MIN_LEVEL_SIZE = 30, 5
+# Distinct integers that all have one length of at least this are no amounts.
+MIN_ID_DIGITS = 7
 MAX_LEVELS, MIN_FREE_TEXT_WORDS = 1000, 4
 
 
@@ -64,13 +69,20 @@ def _get_integer_exclusion_reason(cells: pd.Series, is_unique: bool) -> str | No
         return INDEX_REASON if (values.diff() == 1).mean() > 0.9 else None
     if has_index_name or np.ptp(values) < 1.05 * len(cells):
         return INDEX_REASON
-    return ID_REASON if cells.str.match(LEADING_ZERO).any() else None
+    has_id_length = values.min() >= 10 ** (MIN_ID_DIGITS - 1) and cells.str.len().nunique() == 1
+    has_id_form = has_id_length or cells.str.match(LEADING_ZERO).any()
+    return ID_REASON if has_id_form or POSSIBLE_ID_COLUMN.fullmatch(cells.name) else None
 
 
-def infer_inputs(cells: pd.Series, is_categorical: bool) -> list[Input]:
-    """A measurement with a few unreadable cells is a number, so that reading it names them."""
+def infer_inputs(cells: pd.Series, is_categorical: bool, keeps_words: bool = False) -> list[Input]:
+    """A measurement with a few unreadable cells is a number, so that reading it names them.
+
+    With `keeps_words`, those cells are categories beside the number.
+    """
     name, distinct = cells.name, pd.Index(cells.dropna().unique())
-    if is_categorical or ID_COLUMN.fullmatch(name):
+    # In a column of 1 or nothing, a later 0 must not pass for a number like 1.
+    is_checkbox = len(distinct) == 1 and cells.hasnans
+    if is_categorical or is_checkbox or ID_COLUMN.fullmatch(name):
         return [_build_category_input(cells)]
     has_leading_zero = distinct.str.match(LEADING_ZERO).any()
     if not has_leading_zero and distinct.str.fullmatch(PLAIN_NUMBER).all():
@@ -89,7 +101,13 @@ def infer_inputs(cells: pd.Series, is_categorical: bool) -> list[Input]:
     has_grades = bound_count >= exact_count and len(distinct) <= MAX_GRADE_COUNT
     if has_grades or not (is_number.all() or _has_stray_text(cells, distinct, is_number)):
         return [_build_category_input(cells)]
-    return [Input(name, name), *([Input(f"{name} (bound)", name, "bound")] if bound_count else [])]
+    words = sorted(set(distinct[~is_number].str.casefold())) if keeps_words else []
+    words = words if len(words) <= MAX_UNPOOLED_LEVELS else []
+    return [
+        Input(name, name, words=words, unit=find_unit(texts[is_number])),
+        *([Input(f"{name} (bound)", name, "bound")] if bound_count else []),
+        *([Input(f"{name} (word)", name, "word", categories=words)] if words else []),
+    ]
 
 
 def _has_stray_text(cells: pd.Series, distinct: pd.Index, is_number: np.ndarray) -> bool:
@@ -109,7 +127,9 @@ def _has_stray_text(cells: pd.Series, distinct: pd.Index, is_number: np.ndarray)
 
 def _build_category_input(cells: pd.Series) -> Input:
     counts = cells.value_counts()
-    counts = counts.groupby(counts.index.str.casefold()).sum()
+    folded = counts.groupby(counts.index.str.casefold()).sum()
+    # In AA, Aa and aa, the case is all there is.
+    counts = folded if len(folded) > 1 or len(counts) < 3 else counts
     frequent = counts
     if len(counts) > MAX_UNPOOLED_LEVELS:
         # One column may take a quarter of the limit on encoded cells.

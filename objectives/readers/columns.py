@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.readers.numbers import PAIR, parse_numbers, split_bounds
+from evohpo.objectives.readers.numbers import PAIR, find_unit, parse_numbers, split_bounds
 from evohpo.objectives.readers.questions import format_option
 from evohpo.objectives.readers.sheets import Sheet
 
@@ -49,13 +49,16 @@ def get_median_magnitude(values: Any) -> float:
 class NumberReader:
     """Reads the numeric columns of one sheet, under the decimal mark that the sheet has."""
 
-    def __init__(self, sheet: Sheet, is_format1: bool = False) -> None:
+    def __init__(self, sheet: Sheet, model_format: int | None = None) -> None:
+        """`model_format` is given where a saved model reads new data."""
         rows = np.arange(0, len(sheet), len(sheet) // DECIMAL_SAMPLE_ROWS + 1)
         arrays = {name: cells.take(rows) for name, cells in sheet.arrays.items()}
         self._sample = replace(sheet, arrays=arrays, lines=sheet.lines[rows])
-        self._is_format1 = is_format1
+        self._model_format = model_format
 
-    def read_numbers(self, cells: pd.Series, part: str = "exact", median: float = 0.0) -> Any:
+    def read_numbers(
+        self, cells: pd.Series, part: str = "exact", median: float = 0.0, unit: str = ""
+    ) -> Any:
         """Return a number or NaN for each cell, or raise InputError with the cell at fault.
 
         Args:
@@ -63,6 +66,7 @@ class NumberReader:
             part: "exact"; "number", which also reads <0.01 as 0.01; or "first" or "second" of a
                 pair such as 120/80.
             median: The column's scale in a model's training data, which tells 1.020 from 1,020.
+            unit: The unit that the cells had there.
         """
         codes, distinct = cells.factorize()
         texts = split_bounds(distinct)[0] if part == "number" else distinct
@@ -79,15 +83,20 @@ class NumberReader:
         marks = [mark for mark, values in parsed.items() if values.notna().all()]
         if not marks:
             location, cell = locate_cell(max(parsed.values(), key=pd.Series.count).isna())
+            advice = self._list_options(cells.name, cell, part == "number")
             raise InputError(
-                f"{location} is not a number like the others. Correct it, or give "
-                f"{format_option('--missing-value', f'{cells.name}={cell}')} if it means unknown, "
-                f"{format_option('--categorical', cells.name)} if the values are names, or "
-                f"{format_option('--drop', cells.name)}."
+                f"{location} is not a number like the others. Correct it, or {advice}."
+            )
+        if unit and (new_unit := find_unit(texts)) not in ("", unit):
+            raise InputError(
+                f"The column {cells.name!r} is in {new_unit}, but the model's is in {unit}. "
+                "Convert it."
             )
         values = parsed[marks[0]]
         if (is_too_large := values.abs() > MAX_MAGNITUDE).any():
-            raise InputError(f"{locate_cell(is_too_large)[0]} is too large to train on.")
+            location, cell = locate_cell(is_too_large)
+            advice = self._list_options(cells.name, cell, allows_words=False)
+            raise InputError(f"{location} is too large to train on. Correct it, or {advice}.")
         if len(marks) == 1 or values.equals(parsed[","]):
             return expand_values(values, codes)
         location, cell = locate_cell(values != parsed[","])
@@ -98,6 +107,16 @@ class NumberReader:
             f"{location} may have a decimal mark or a thousands separator. Save the table with one "
             "decimal mark and no thousands separators, or as xlsx."
         )
+
+    def _list_options(self, column: str, cell: str, allows_words: bool) -> str:
+        if self._model_format:
+            return "empty the cell if its value is unknown"
+        options = [
+            f"{format_option('--missing-value', f'{column}={cell}')} if it means unknown",
+            *[f"{format_option('--keep', column)} if such words are results"] * allows_words,
+            f"{format_option('--categorical', column)} if all the values are names",
+        ]
+        return f"give {', '.join(options)}, or {format_option('--drop', column)}"
 
     def _select_mark(
         self, texts: pd.Index, mark_in_cells: str, candidates: dict[str, Any], median: float
@@ -120,7 +139,7 @@ class NumberReader:
         # Values such as 1.020 are often typed with a point into a file that has decimal commas.
         is_stray_point = (mark, mark_in_cells) == (",", ".") and not has_thousands_scale
         # A format-1 model has no medians, and was trained on such values as thousands.
-        return None if is_stray_point and not self._is_format1 else mark
+        return None if is_stray_point and self._model_format != 1 else mark
 
     @cached_property
     def _decimal_marks(self) -> set[str]:

@@ -10,20 +10,31 @@ import pandas as pd
 
 UNIT = r"(?:time|days?|weeks?|months?|mos?|years?|yrs?|hours?)"
 ENDPOINT = r"(?:os|[pdrel]fs|dss|dfi|pfi|tt[pe]|fu|fup|tte)"
-OUTCOME = r"(?:event|death|die|last|relapse|recur|progress|censor|fail)"
+OUTCOME = (
+    r"(?:event|death|died?|relapse|recur(?:rence)?|progression|censor(?:ed|ing)?|failure|alive)"
+)
 # Such a name is evidence enough. Words are joined by underscores.
 FOLLOW_UP_NAME = re.compile(
-    rf"follow_?up|lenfol|survival|^surv_?{UNIT}|^[a-z]?_?time(?:_{UNIT})?$"
-    rf"|^{ENDPOINT}$|(?:^|_)(?:{ENDPOINT}_?{UNIT}|{UNIT}_?{ENDPOINT})(?:_|$)"
-    rf"|{UNIT}_?(?:to|2|until)_?{OUTCOME}|{OUTCOME}[a-z]*_?{UNIT}"
+    rf"follow_?up|lenfol|survival|^permth|^surv_?(?:{UNIT}|[dmy])$|^[a-z]?_?time(?:_{UNIT})?$"
+    rf"|^{ENDPOINT}(?:_[dmy])?$|(?:^|_)(?:{ENDPOINT}_?{UNIT}|{UNIT}_?{ENDPOINT})(?:_|$)"
+    rf"|(?:{UNIT}|^t)_?(?:to|2|until)_?(?:last|{OUTCOME}(?:_|$))"
+    rf"|^{OUTCOME}_?{UNIT}|{UNIT}_?alive|^obs(?:ervation)?_?(?:time|period)"
 )
 # Such a name also fits a history, so the events' values must be shorter too.
-DURATION_NAME = re.compile(rf"{UNIT}(?:_|$)|duration|(?:^|_)(?:t|los|stay)(?:_|$)")
-STATUS_NAME = re.compile(r"status|event|death|died|dead|deceased|cens|stat$|^delta$")
+DURATION_NAME = re.compile(
+    rf"^(?!age).*(?:{UNIT}(?:_|$)|duration|period)|(?:^|_)(?:t|los|stay)(?:_|$)"
+)
+# The first kind marks any time as censored, and the second only one that is named as a follow-up.
+STATUS_NAME = re.compile(
+    r"^(?:vital_?)?status$|^event$|death|died|dead|deceased|cens|^fstat$|^delta$"
+)
+POSSIBLE_STATUS_NAME = re.compile(
+    rf"status|stat$|outcome|mortal|^{ENDPOINT}$|(?:^|_){OUTCOME}(?:_|$)"
+)
 REVERSED_STATUS_NAME = re.compile(r"cens|alive|surviv")
-MIN_TIME_VALUES, MIN_CLASS_SIZE = 11, 6
+MIN_NAMED_TIME_VALUES, MIN_TIME_VALUES, MIN_CLASS_SIZE = 4, 11, 6
 # How often an event's value may exceed a non-event's, with a duration's name and with any other.
-MAX_DURATION_AUC, MAX_UNNAMED_AUC = 0.35, 0.25
+MAX_DURATION_AUC, MAX_UNNAMED_AUC = 0.4, 0.25
 # Some events happen soon: their 5% quantile is at most this fraction of the others' median.
 MAX_EARLY_FRACTION = 0.2
 MIN_Z_SCORE, MIN_SECOND_EVENT_ACCURACY = 3.5, 0.9
@@ -56,8 +67,9 @@ def find_censoring_column(target: str, value_counts: Mapping[str, int]) -> str |
     name = _join_words(target)
     if not FOLLOW_UP_NAME.search(name) and not DURATION_NAME.search(name):
         return None
-    statuses = (n for n, count in value_counts.items() if STATUS_NAME.search(n) and count in (2, 3))
-    return next((n for n in statuses if not re.search("marital|smok", n)), None)
+    patterns = [STATUS_NAME, *([POSSIBLE_STATUS_NAME] if FOLLOW_UP_NAME.search(name) else [])]
+    flags = [column for column, count in value_counts.items() if count in (2, 3)]
+    return next((flag for pattern in patterns for flag in flags if pattern.search(flag)), None)
 
 
 def _join_words(name: str) -> str:
@@ -67,11 +79,10 @@ def _join_words(name: str) -> str:
 def _is_follow_up_time(name: str, values: Any, is_event: Any) -> bool:
     is_present = ~np.isnan(values)
     times, name = values[is_present], _join_words(name)
-    if len(np.unique(times)) < MIN_TIME_VALUES:
-        return False
-    if FOLLOW_UP_NAME.search(name):
+    value_count = len(np.unique(times))
+    if FOLLOW_UP_NAME.search(name) and value_count >= MIN_NAMED_TIME_VALUES:
         return True
-    if is_event is None or np.mean(times <= 0) > 0.1:
+    if is_event is None or value_count < MIN_TIME_VALUES or np.mean(times <= 0) > 0.1:
         return False
     is_event = is_event[is_present]
     event_count, other_count = is_event.sum(), (~is_event).sum()
@@ -79,9 +90,12 @@ def _is_follow_up_time(name: str, values: Any, is_event: Any) -> bool:
         return False
     auc = (pd.Series(times).rank()[is_event].mean() - (event_count + 1) / 2) / other_count
     z_score = (0.5 - auc) / np.sqrt((len(times) + 1) / (12 * event_count * other_count))
-    early_time = np.quantile(times[is_event], 0.05)
-    return bool(
-        auc <= (MAX_DURATION_AUC if DURATION_NAME.search(name) else MAX_UNNAMED_AUC)
-        and z_score >= MIN_Z_SCORE
-        and early_time <= MAX_EARLY_FRACTION * np.median(times[~is_event])
+    is_early = np.quantile(times[is_event], 0.05) <= MAX_EARLY_FRACTION * np.median(
+        times[~is_event]
     )
+    is_far_shorter = auc <= MAX_UNNAMED_AUC
+    if DURATION_NAME.search(name):
+        return bool(
+            z_score >= MIN_Z_SCORE and (is_far_shorter or (is_early and auc <= MAX_DURATION_AUC))
+        )
+    return bool(z_score >= MIN_Z_SCORE and is_far_shorter and is_early)

@@ -70,7 +70,8 @@ def _read_splits(sheet: Sheet, head: Sheet, name: str) -> pd.Series | None:
     if TRAIN in splits and "external" in values:
         split_by_value["external"] = TEST
         splits.add(TEST)
-    if not (is_required or (is_named and splits) or len(splits) > 1):
+    has_training = TRAIN in splits or "dev" in values
+    if not (is_required or (is_named and splits) or (len(splits) > 1 and has_training)):
         return None
     if (is_unknown := cells.notna() & ~cells.isin(list(split_by_value))).any():
         line = is_unknown.idxmax()

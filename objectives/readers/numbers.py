@@ -23,8 +23,8 @@ NOT_A_UNIT = re.compile(r"[-+a-ekm]")
 MAX_GRADE_COUNT = 12
 # As in <0.01, >=60 and 90+: the true value lies beyond the number.
 UPPER_BOUND, LOWER_BOUND = r"^[<≤]=? ?", r"^[>≥]=? ?|(?<=\d) ?\+$"
-# As in 120/80 mmHg.
-PAIR = r"(\d[\d.,]*) ?/ ?(\d[\d.,]*)[^\d/]*"
+# As in 120/80 mmHg, or a gestation of 38+4.
+PAIR = r"(\d[\d.,]*) ?[/+] ?(\d[\d.,]*)[^\d/]*"
 
 
 def split_bounds(cells: pd.Index) -> tuple[pd.Index, Any]:
@@ -46,6 +46,12 @@ def parse_numbers(cells: pd.Index) -> dict[str, pd.Series]:
     if not cells.str.fullmatch(PATTERN_BY_DECIMAL_MARK[","]).all():
         return {".": plain, ",": plain * np.nan}
     return {".": plain, ",": _convert_digits(pd.Series(cells), ",")}
+
+
+def find_unit(cells: pd.Index) -> str:
+    """The unit of a column of numbers, or an empty string."""
+    parts = pd.Series(cells[cells.str.contains(r"[^-+\d.,eE]")][:1]).str.extract(f"^{QUANTITY}$")
+    return "".join((parts["currency"] + parts["unit"].str.strip().str.casefold()).dropna())
 
 
 def _strip_units(cells: pd.Index) -> pd.Series:

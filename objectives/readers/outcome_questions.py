@@ -7,6 +7,7 @@ import numpy as np
 
 from evohpo.objectives.base import Integers
 from evohpo.objectives.readers.follow_up import (
+    POSSIBLE_STATUS_NAME,
     STATUS_NAME,
     find_censoring_column,
     find_follow_up_columns,
@@ -14,6 +15,7 @@ from evohpo.objectives.readers.follow_up import (
 from evohpo.objectives.readers.groups import subsample_indices
 from evohpo.objectives.readers.leakage import find_leaks
 from evohpo.objectives.readers.missing_values import format_numbers
+from evohpo.objectives.readers.numbers import MAX_GRADE_COUNT
 from evohpo.objectives.readers.questions import Questions, format_option
 from evohpo.objectives.readers.schema import Input
 from evohpo.objectives.readers.sheets import Sheet
@@ -22,7 +24,7 @@ from evohpo.objectives.readers.target import TargetEncoding
 from evohpo.objectives.readers.text import normalize_values
 
 MAX_SAMPLED_ROWS = 10_000
-# With more distinct values, a numeric column is a measurement, not a set of codes.
+# With more distinct integers, a column is a measurement, not a set of codes.
 MAX_CODE_COUNT = 50
 
 
@@ -61,10 +63,10 @@ def ask_about_outcome(
 
 
 def _name_levels(entry: Input, values: Any) -> dict[float, str]:
-    if entry.kind == "category":
+    if entry.categories:
         return dict(enumerate(entry.categories))
     distinct = np.unique(values[~np.isnan(values)]).astype(float).tolist()
-    if len(distinct) > MAX_CODE_COUNT:
+    if len(distinct) > (MAX_GRADE_COUNT if np.any(np.mod(distinct, 1)) else MAX_CODE_COUNT):
         return {}
     return dict(zip(distinct, format_numbers(distinct), strict=True))
 
@@ -73,7 +75,7 @@ def _ask_about_censoring(sheet: Sheet, target: str, questions: Questions) -> Non
     value_counts = {
         name: normalize_values(sheet.get_column(name)).nunique()
         for name in sheet.columns
-        if STATUS_NAME.search(name)
+        if STATUS_NAME.search(name) or POSSIBLE_STATUS_NAME.search(name)
     }
     if status := find_censoring_column(target, value_counts):
         questions.add(

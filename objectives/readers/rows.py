@@ -105,7 +105,10 @@ def _read_workbook(path: Path) -> Iterator[Row]:
             tables = [worksheet for worksheet in worksheets if _has_table(worksheet)]
             if len(tables) != 1:
                 titles = ", ".join(worksheet.title for worksheet in tables)
-                raise InputError(f"{path} must hold one table, but has {len(tables)}: {titles}")
+                raise InputError(
+                    f"{path} must hold one table, but has {len(tables)}: {titles}. Save the "
+                    "table's sheet as a file of its own."
+                )
             text_size = 0
             for line, cells in _read_values(path, tables[0]):
                 # A workbook stores a repeated text once.

@@ -22,6 +22,8 @@ from evohpo.objectives.readers.target import TargetEncoding
 ARCHIVE_ENTRY = "evohpo.json"
 MAX_ENCODED_CELLS = 100_000_000
 
+Kind = Literal["number", "code", "category", "bound", "first", "second", "code_value", "word"]
+
 
 @dataclass(frozen=True)
 class Input:
@@ -34,11 +36,12 @@ class Input:
         bound: -1 for a cell such as <0.01, 1 for >60 or 90+, and otherwise 0.
         first, second: That number of a cell such as 120/80.
         code_value: The number that a code such as 038.9 spells, or NaN.
+        word: For a cell such as ND among numbers, its index in `categories`, and otherwise NaN.
     """
 
     name: str
     column: str
-    kind: Literal["number", "code", "category", "bound", "first", "second", "code_value"] = "number"
+    kind: Kind = "number"
     categories: list[str] = field(default_factory=list)
     # The fraction of the rows whose rare categories count as one.
     pooled_fraction: float = 0.0
@@ -48,10 +51,13 @@ class Input:
     suspected_codes: list[float] = field(default_factory=list)
     # The number's scale, which tells whether a new 1.020 is 1.02 or 1020.
     median: float = 0.0
+    unit: str = ""
+    # Cells that have no number, and are the categories of a second input.
+    words: list[str] = field(default_factory=list)
 
     @property
     def is_categorical(self) -> bool:
-        return self.kind in ("category", "code")
+        return self.kind in ("category", "code", "word")
 
     @property
     def encoded_width(self) -> int:
@@ -59,7 +65,8 @@ class Input:
 
     def read_values(self, cells: pd.Series, reader: NumberReader) -> Any:
         if self.kind in ("number", "code"):
-            return reader.read_numbers(cells, "number", self.median)
+            numbers = cells.mask(cells.str.casefold().isin(self.words)) if self.words else cells
+            return reader.read_numbers(numbers, "number", self.median, self.unit)
         if self.kind in ("first", "second"):
             return reader.read_numbers(cells, self.kind, self.median)
         codes, distinct = cells.factorize()
@@ -75,8 +82,16 @@ class Input:
     def find_categories(self, cells: pd.Index) -> pd.Series:
         """Return each cell's index in `categories`, or NaN."""
         known = pd.Series(range(len(self.categories)), pd.Index(self.categories, dtype="str"))
-        indices = pd.Series(cells.str.casefold()).map(known).astype(float)
-        # A spreadsheet saves 038.90 as 38.9, and pandas saves 3 as 3.0 beside a missing value.
+        # pandas saves 3 as 3.0 beside a missing value.
+        spellings = [
+            cells,
+            cells.str.casefold(),
+            cells.str.replace(r"^(\d+)\.0$", r"\1", regex=True),
+        ]
+        indices = pd.Series(np.nan, range(len(cells)))
+        for spelling in spellings:
+            indices = indices.fillna(pd.Series(spelling).map(known))
+        # A spreadsheet saves 038.90 as 38.9. Among pooled codes, that could be another one.
         known.index = pd.to_numeric(known.index, errors="coerce")
         known = known[known.index.notna() & ~known.index.duplicated(keep=False)]
         if indices.isna().any() and len(known) and not self.pooled_fraction:
@@ -112,7 +127,7 @@ class Schema:
         """Return the model's inputs for new data, and warnings. An unseen category is missing."""
         if absent := [name for name in self.columns if name not in sheet]:
             raise InputError(f"The model needs these columns too: {', '.join(absent)}.")
-        reader, features, warnings = NumberReader(sheet, self.format == 1), {}, []
+        reader, features, warnings = NumberReader(sheet, self.format), {}, []
         for entry in self.inputs:
             is_dash_value = "-" in entry.categories if entry.kind == "category" else None
             cells = sheet.get_column(entry.column, is_dash_value)
@@ -158,11 +173,13 @@ class Schema:
             "format": MODEL_FORMAT,
             "columns": [i.name for i in inputs],
             "derived": {i.name: [i.column, i.kind] for i in inputs if i.name != i.column},
-            "text_values": {i.name: i.categories for i in inputs if i.kind == "category"},
+            "text_values": {i.name: i.categories for i in inputs if i.kind in ("category", "word")},
             "pooled": {i.name: i.pooled_fraction for i in inputs if i.pooled_fraction},
             "codes": {i.name: i.levels for i in inputs if i.kind == "code"},
             "levels": {i.name: i.levels for i in inputs if i.levels and i.kind != "code"},
             "suspected_codes": {i.name: i.suspected_codes for i in inputs if i.suspected_codes},
+            "words": {i.name: i.words for i in inputs if i.words},
+            "units": {i.name: i.unit for i in inputs if i.unit},
             "medians": {i.name: i.median for i in inputs if i.median},
             "outcome": {
                 "column": target.column,
@@ -239,4 +256,6 @@ def _load_input(name: str, record: dict[str, Any]) -> Input:
         levels=get_entry("codes" if is_code else "levels", []),
         suspected_codes=get_entry("suspected_codes", []),
         median=get_entry("medians", 0.0),
+        unit=get_entry("units", ""),
+        words=get_entry("words", []),
     )

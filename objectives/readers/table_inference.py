@@ -118,13 +118,15 @@ def _add_column(
     if reason or (not is_requested and (reason := get_exclusion_reason(cells))):
         result.exclusions[name] = reason
         return None
-    inputs = infer_inputs(cells, name in choices.categorical or declared.kind == "category")
+    inputs = infer_inputs(
+        cells, name in choices.categorical or declared.kind == "category", name in choices.kept
+    )
     if len(inputs) == 1 and inputs[0].pooled_fraction == 1 and not is_requested:
         result.exclusions[name] = RARE_REASON
         return None
     columns = [read_input(entry, cells, reader, sheet.missing_values) for entry in inputs]
     for entry, values in zip(inputs, columns, strict=True):
-        if entry.kind != "category":
+        if not entry.is_categorical:
             entry = _describe_numbers(entry, values, sheet, name in choices.codes)
         result.inputs.append(entry)
         result.values[entry.name] = values

@@ -68,7 +68,8 @@ class TargetEncoding:
 
 
 def split_labels(value: str, separator: str) -> set[str]:
-    return {label.strip() for label in value.split(separator)} - {""}
+    """A cell may also be a Python list, as pandas writes one."""
+    return {label.strip(" []'\"") for label in value.split(separator)} - {""}
 
 
 def list_values(values: Collection[str]) -> str:

@@ -1,6 +1,5 @@
 """Inferring the target column, the task and the event."""
 
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -24,8 +23,8 @@ TASKS = ("binary", "multiclass", "regression")
 MAX_CLASSES, MIN_INFERRED_CLASS_SIZE = 100, 8
 # With no more distinct numbers than these, they may name classes.
 MAX_INTEGER_GRADES, MAX_FRACTIONAL_GRADES = 30, 10
-# The second kind also occurs inside one label, as in "mild, at rest".
-LIST_SEPARATORS, POSSIBLE_LIST_SEPARATORS = "|;", ",+/&"
+LIST_SEPARATORS = ("|", ";", ",", " and ", "+", "/", "&")
+YES_NO_SPELLINGS = {"yes", "y", "true", "t", "1", "no", "n", "false", "f", "0"}
 
 
 def find_target_column(sheet: Sheet, dropped: Collection[str]) -> str:
@@ -94,8 +93,15 @@ def _infer_task(sheet: Sheet, column: str, values: set[str], questions: Question
     cells = sheet.get_column(column)
     if infer_inputs(cells, sheet.get_type(column).kind == "category")[0].is_categorical:
         counts = normalize_values(cells).value_counts()
+        if values <= YES_NO_SPELLINGS:
+            spellings = "|".join(sorted(values & {"yes", "y", "true", "t", "1"}))
+            questions.add(
+                f"The target {column!r} has {len(values)} spellings ({list_values(values)}). Give "
+                f"{format_option('--positive', spellings)} if those are one class, "
+                "or --task multiclass."
+            )
         # Beside two common values, a rare one is more often a typing error than a class.
-        if counts.iloc[2] < MIN_INFERRED_CLASS_SIZE:
+        elif counts.iloc[2] < MIN_INFERRED_CLASS_SIZE:
             questions.add(
                 f"The target {column!r} has {len(counts)} classes ({list_values(values)}), but "
                 f"{counts.index[2]!r} has only {counts.iloc[2]} rows. Correct it, or give "
@@ -146,14 +152,12 @@ def _build_binary_encoding(
 
 def _find_list_separator(values: set[str], events: set[str]) -> str | None:
     """Return the separator under which the `events` are among the labels that cells list."""
-    for separator in LIST_SEPARATORS + POSSIBLE_LIST_SEPARATORS:
+    if not all(any(map(str.isalnum, event)) for event in events):
+        return None  # The grade +/- is no list of + and -.
+    for separator in LIST_SEPARATORS:
         label_sets = [split_labels(value, separator) for value in values]
-        counts = Counter(label for labels in label_sets for label in labels)
-        lists = [labels for labels in label_sets if len(labels) > 1]
-        is_list = separator in LIST_SEPARATORS or any(
-            all(counts[label] > 1 for label in labels) for labels in lists
-        )
+        is_listed = any(len(labels) > 1 and labels & events for labels in label_sets)
         has_negative = any(map(events.isdisjoint, label_sets))
-        if lists and is_list and events <= counts.keys() and has_negative:
+        if is_listed and events <= set().union(*label_sets) and has_negative:
             return separator
     return None

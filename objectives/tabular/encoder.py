@@ -61,7 +61,7 @@ def build_encoder(
     Except for the paper, a number also gets piecewise-linear bins (Gorishniy et al. 2022), and an
     indicator of missing values and of each of its levels.
     """
-    one_hot_kinds = ["category"] if is_paper else ["category", "code"]
+    one_hot_kinds = ["category", "word", *([] if is_paper else ["code"])]
     number_count = max(sum(entry.kind not in one_hot_kinds for entry in inputs), 1)
     bin_limit = min(MAX_BIN_FEATURES, MAX_BIN_VALUES // len(rows)) // number_count
     bin_count = min(int((len(rows) / ROWS_PER_SQUARED_BIN_COUNT) ** 0.5), MAX_BIN_COUNT, bin_limit)

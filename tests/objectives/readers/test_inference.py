@@ -185,7 +185,7 @@ def test_bounds_and_pairs_are_numbers(cohort, rng):
     assert table.schema.read_features(read_sheet(frame))[0].equals(table.features)
 
 
-@pytest.mark.parametrize("separator", ["|", "; ", ", "])
+@pytest.mark.parametrize("separator", ["|", "; ", ", ", " and "])
 def test_positive_label_counts_in_every_list_that_has_it(cohort, separator):
     values = ["No Finding", "Effusion", "Mass", f"Effusion{separator}Mass", "Pleural Effusion"]
     frame = cohort.assign(target=np.resize(values, SIZE))
@@ -200,7 +200,9 @@ def draw_follow_up(rng):
     return np.minimum(event_times, censoring_times).round() + 1, 1 * (event_times < censoring_times)
 
 
-@pytest.mark.parametrize("name", ["followup_days", "futime", "OS (months)", "beobachtung"])
+@pytest.mark.parametrize(
+    "name", ["followup_days", "futime", "OS (months)", "t2death", "days", "beobachtung"]
+)
 def test_follow_up_time_is_asked_about(cohort, rng, name):
     times, events = draw_follow_up(rng)
     frame = cohort.assign(**{name: times, "target": events})
@@ -213,9 +215,12 @@ def test_duration_known_at_baseline_raises_no_question(cohort, rng):
     frame = cohort.assign(
         smoking_years=rng.integers(0, 30, SIZE) + 10 * cohort["target"],
         protime=rng.normal(11, 1, SIZE).round(1) - cohort["target"],
+        heart_failure_years=rng.integers(0, 30, SIZE),
         diagtime=rng.exponential(9, SIZE).round() + 1,
     )
-    assert len(load_table(frame).schema.inputs) == 7
+    assert len(load_table(frame).schema.inputs) == 8
+    frame["hiv_status"] = frame.pop("target")
+    assert load_table(frame, target="smoking_years").summary.task == "regression"
 
 
 def test_censored_target_is_asked_about(cohort, rng):
@@ -262,3 +267,42 @@ def test_all_questions_come_at_once_with_options_to_paste(cohort, rng):
         assert option in str(raised.value)
     answers = {"drop": ["follow_up_(d)", "cause"], "missing_value": ["creat=not done"]}
     assert inspect_data("table", data=frame, positive="B", **answers).rows == SIZE
+
+
+def test_new_zero_in_a_checkbox_column_is_not_read_as_one(cohort):
+    frame = cohort.assign(hypertension=np.resize([1, np.nan], SIZE))
+    with pytest.raises(InputError, match="coded otherwise"):
+        load_table(frame).schema.read_features(read_sheet(frame.fillna(0)))
+
+
+def test_long_distinct_integers_are_ids(cohort, rng):
+    frame = cohort.assign(
+        nhs=rng.integers(4 * 10**9, 7 * 10**9, SIZE), chart_no=rng.permutation(9999)[:SIZE]
+    )
+    assert list(load_table(frame).features) == ["age", "sex", "sbp", "creat"]
+
+
+def test_genotypes_keep_their_case(cohort, rng):
+    table = load_table(cohort.assign(genotype=rng.choice(["AA", "Aa", "aa"], SIZE)))
+    assert table.features["genotype"].nunique() == 3
+
+
+def test_new_data_in_another_unit_is_refused(cohort):
+    schema = load_table(cohort.assign(weight=cohort["age"].astype(str) + " kg")).schema
+    with pytest.raises(InputError, match="is in lb, but the model's is in kg"):
+        schema.read_features(read_sheet(cohort.assign(weight="86 lb")))
+
+
+def test_keep_reads_words_among_numbers_as_categories(cohort):
+    frame = cohort.assign(creat=["ND", "<LOD", *cohort["creat"][2:]])
+    with pytest.raises(InputError, match="--keep creat if such words are results"):
+        load_table(frame)
+    table = load_table(frame, keep=["creat"])
+    expected = [[np.nan, 1], [np.nan, 0], [cohort["creat"][2], np.nan]]
+    np.testing.assert_equal(table.features[["creat", "creat (word)"]][:3].to_numpy(), expected)
+    assert table.schema.read_features(read_sheet(frame))[0].equals(table.features)
+
+
+def test_spellings_of_yes_and_no_are_asked_about(cohort):
+    with pytest.raises(InputError, match=r"--positive 'y\|yes'"):
+        load_table(cohort.assign(target=np.resize(["Yes", "Y", "No", "N"], SIZE)))
