@@ -58,10 +58,16 @@ def run_command(arguments: list[str]) -> int:
         return ERROR_EXIT_CODE
 
 
+def interrupt_once(number: int, frame: object) -> None:
+    """A scheduler and a wrapper may both send the signal, which must not cut the grace period."""
+    signal.signal(number, lambda *arguments: None)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, interrupt_once)
     # Under nohup the signal is ignored, and stays so.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, interrupt_once)
     sys.exit(run_command(sys.argv[1:]))

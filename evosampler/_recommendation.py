@@ -15,7 +15,12 @@ from evosampler._core.genome import Genome
 from evosampler._core.ranking import RankClass
 from evosampler._core.reevaluation import rank_finalists
 from evosampler._core.sources import translate_rows
-from evosampler._optuna.private import contains, get_all_trials, get_pareto_front
+from evosampler._optuna.private import (
+    contains,
+    get_all_trials,
+    get_enqueued_params,
+    get_pareto_front,
+)
 from evosampler._optuna.reevaluations import ORIGINAL_KEY, get_final_reevaluations, is_reevaluation
 from evosampler._optuna.trials import get_losses, get_rank_class, get_search_space
 
@@ -24,6 +29,8 @@ if TYPE_CHECKING:
 
 MIN_MODELED_TRIALS = 8
 MIN_NOISE_FRACTION = 0.01
+# Repeated runs must differ by this fraction of the luck that the model claims.
+MIN_CONFIRMED_FRACTION = 0.05
 # Of a longer study, the model chooses among the best trials and the latest.
 MODELED_BEST_COUNT, MODELED_RECENT_COUNT = 10, 1000
 
@@ -90,11 +97,17 @@ def rank_recommendations(
     direction: StudyDirection,
     count: int,
     space: Mapping[str, BaseDistribution] | None = None,
+    needs_evidence: bool = False,
 ) -> list[Recommendation]:
-    """The `count` trials with the best expected true values, each with other parameters."""
+    """The `count` trials with the best expected true values, each with other parameters.
+
+    With `needs_evidence`, a model overrules the scores only if a repeated run shows the noise.
+    """
     sign = -1 if direction is StudyDirection.MAXIMIZE else 1
     ranked = rank_eligible_trials(trials, [direction], space)
     estimates = _estimate_losses(ranked, sign)
+    if needs_evidence and _lacks_evidence(trials, ranked, estimates, sign):
+        estimates = {trial.number: (sign * trial.values[0], None, "score") for trial in ranked}
     by_number = {trial.number: trial for trial in ranked}
     repeats = defaultdict(list)
     for trial in get_final_reevaluations(trials):
@@ -116,6 +129,33 @@ def rank_recommendations(
         )
         recommendations.setdefault(_get_params_key(trial), recommendation)
     return list(recommendations.values())
+
+
+def is_luck_unconfirmed(
+    trials: Sequence[FrozenTrial], direction: StudyDirection, space: Mapping[str, BaseDistribution]
+) -> bool:
+    """Whether a model calls the best score lucky, and no repeated run shows such noise."""
+    sign = -1 if direction is StudyDirection.MAXIMIZE else 1
+    ranked = rank_eligible_trials(trials, [direction], space)
+    return _lacks_evidence(trials, ranked, _estimate_losses(ranked, sign), sign)
+
+
+def _lacks_evidence(
+    trials: Sequence[FrozenTrial],
+    ranked: list[FrozenTrial],
+    estimates: dict[int, tuple[float, Interval | None, str]],
+    sign: int,
+) -> bool:
+    """A rugged function looks noisy to a model, and rounding on a GPU is no such noise."""
+    loss, _, method = next(iter(estimates.values()), (0.0, None, "score"))
+    if method != "model":
+        return False
+    values = defaultdict(list)
+    for trial in trials:
+        if trial.state is TrialState.COMPLETE and np.isfinite(trial.values[0]):
+            values[_get_params_key(trial)].append(trial.values[0])
+    spread = max(max(repeats) - min(repeats) for repeats in values.values())
+    return bool(spread <= MIN_CONFIRMED_FRACTION * abs(loss - sign * ranked[0].values[0]))
 
 
 def _estimate_losses(
@@ -191,6 +231,8 @@ def rank_eligible_trials(
         and not is_reevaluation(trial)
         and get_rank_class(trial, directions) is RankClass.FEASIBLE
         and (not space or _is_in_space(trial, space))
+        # Optuna only warns of an enqueued value outside its range.
+        and (not get_enqueued_params(trial) or _is_in_space(trial, trial.distributions))
     ]
     return sorted(eligible, key=lambda trial: (get_losses(trial, directions), trial.number))
 

@@ -1,7 +1,6 @@
 """Changing an objective's search space from a TOML file."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from optuna.distributions import (
 
 from evohpo.objectives.base import Space
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.settings_file import read_toml
 
 RANGE_KEYS = ("low", "high", "log", "step")
 # Upper limits, by parameter name prefix.
@@ -29,13 +29,6 @@ UPPER_LIMITS = {
     "bin_weight": 1_000,
     "weight_decay": 1_000,
 }
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
 
 
 def check_range_keys(entry: dict[str, Any]) -> None:

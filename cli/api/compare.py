@@ -8,6 +8,7 @@ from evohpo.cli.common.errors import convert_storage_errors, require_optuna_5
 from evohpo.cli.common.events import Callback, combine_callbacks
 from evohpo.cli.common.options import CompareOptions
 from evohpo.cli.execution.runner import Runner
+from evohpo.cli.problems.loading import apply_sweep_metric
 from evohpo.cli.reporting.comparison import Comparison, compare_studies
 from evohpo.cli.reporting.comparison_files import check_comparison_suffix, write_comparison
 from evohpo.cli.reporting.dashboard_figures import DashboardFigures
@@ -18,6 +19,7 @@ from evohpo.cli.studies.search import parse_sampler_variants
 @convert_storage_errors()
 def compare_samplers(options: CompareOptions, callbacks: Iterable[Callback]) -> Comparison:
     require_optuna_5()
+    options = apply_sweep_metric(options)
     variants = parse_sampler_variants(options.sampler_names, options.sampler_option or [])
     studies: dict[str, list[optuna.Study]] = {label: [] for label in variants}
     with Runner(options, combine_callbacks([*callbacks, DashboardFigures()])) as runner:

@@ -27,7 +27,7 @@ class _QuietRequestHandler(WSGIRequestHandler):
 def create_dashboard_server(options: DashboardOptions) -> WSGIServer:
     database = Database(options.storage)
     # The dashboard writes only when its user edits a note or a study.
-    storage = database.open("write" if database.is_writable else "read")
+    storage = database.open("write" if database.is_writable else "read", has_encoded_choices=True)
     # Slow, so a bad --storage is reported first.
     from evohpo.cli.api.dashboard_app import create_dashboard_app
 

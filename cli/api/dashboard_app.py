@@ -90,7 +90,8 @@ class DashboardPlugin:
 
 
 def create_dashboard_app(database: Database, storage: Storage) -> Any:
+    """`storage` must give list choices as text. The plugin reads them as they are."""
     app = wsgi(storage)
     assert isinstance(app, bottle.Bottle)
-    app.install(DashboardPlugin(database, storage))
+    app.install(DashboardPlugin(database, database.open("read")))
     return app

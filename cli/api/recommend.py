@@ -9,6 +9,7 @@ from evohpo.cli.common.files import write_atomic
 from evohpo.cli.common.options import RecommendOptions
 from evohpo.cli.studies.database import Database, cache_trials
 from evohpo.cli.studies.output_guard import check_output_path
+from evohpo.cli.studies.parameter_checks import count_tied_trials
 from evohpo.cli.studies.selection import get_best_trials, get_recommendations
 from evohpo.objectives.errors import InputError
 
@@ -22,6 +23,8 @@ class StudyRecommendations:
     trials: list[dict[str, Any]]
     is_list: bool
     best_score_trial: int
+    # The number of complete trials, if they all have one score.
+    tied_count: int
 
     @property
     def document(self) -> Any:
@@ -44,10 +47,11 @@ def recommend(options: RecommendOptions) -> StudyRecommendations:
             )
         is_front = len(study.directions) > 1
         best_score_trial = get_best_trials(study)[0].number
+        tied_count = count_tied_trials(study.get_trials(deepcopy=False))
         metric = ", ".join(study.metric_names or ["value"])
     is_list = is_front or bool(options.top_k)
     result = StudyRecommendations(
-        study.study_name, metric, is_front, trials, is_list, best_score_trial
+        study.study_name, metric, is_front, trials, is_list, best_score_trial, tied_count
     )
     if options.output:
         write_atomic(options.output, format_document(options.output, result.document))

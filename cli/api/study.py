@@ -1,12 +1,15 @@
 """Running one study."""
 
+import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from evohpo.cli.api.result import StudyResult
 from evohpo.cli.common.errors import convert_storage_errors, require_optuna_5
-from evohpo.cli.common.events import Callback, combine_callbacks
+from evohpo.cli.common.events import Callback, Message, combine_callbacks
 from evohpo.cli.common.options import StudyOptions
-from evohpo.cli.execution.runner import Runner, build_finished_message
+from evohpo.cli.execution.runner import Runner, StudyRenamedError, build_finished_message
+from evohpo.cli.problems.loading import apply_sweep_metric
 from evohpo.cli.reporting.dashboard_attributes import build_dashboard_attributes
 from evohpo.cli.reporting.dashboard_figures import DashboardFigures
 from evohpo.cli.studies.database import Database
@@ -26,7 +29,20 @@ class StudyFailedError(InputError):
 
 @convert_storage_errors()
 def run_study(options: StudyOptions, callbacks: Iterable[Callback]) -> StudyResult:
+    """A study that is renamed while it runs goes on under its new name."""
     require_optuna_5()
+    options, callbacks = apply_sweep_metric(options), list(callbacks)
+    while True:
+        start = time.monotonic()
+        try:
+            return _run_study(options, callbacks)
+        except StudyRenamedError as error:
+            combine_callbacks(callbacks)(Message(str(error)))
+            timeout = options.timeout and max(options.timeout + start - time.monotonic(), 0)
+            options = replace(options, study_name=error.new_name, timeout=timeout)
+
+
+def _run_study(options: StudyOptions, callbacks: list[Callback]) -> StudyResult:
     sampler, sampler_options = parse_sampler_variants(
         [options.sampler], options.sampler_option or []
     )[options.sampler]

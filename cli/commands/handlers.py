@@ -14,6 +14,7 @@ from evohpo.cli.common.options import (
     RecommendOptions,
     ReportOptions,
     StorageOptions,
+    StoredStudyOptions,
     StudyOptions,
 )
 
@@ -61,6 +62,14 @@ def handle_studies(options: StorageOptions, as_json: JsonFlag = False) -> None:
     from evohpo.cli.terminal.answers import print_studies
 
     print_studies(list_studies(options), as_json)
+
+
+def handle_trials(options: StoredStudyOptions, as_json: JsonFlag = False) -> None:
+    """List a study's trials, also while it runs."""
+    from evohpo.cli.api.trials import list_trials
+    from evohpo.cli.terminal.answers import print_trials
+
+    print_trials(list_trials(options), as_json)
 
 
 def handle_recommend(options: RecommendOptions, as_json: JsonFlag = False) -> None:
@@ -115,6 +124,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "study": handle_study,
     "inspect": handle_inspect,
     "studies": handle_studies,
+    "trials": handle_trials,
     "recommend": handle_recommend,
     "compare": handle_compare,
     "report": handle_report,

@@ -6,6 +6,7 @@ from pathlib import Path
 from evohpo.cli.common.option_fields import get_flag, get_spec
 from evohpo.cli.common.options import RunOptions, StudyOptions
 from evohpo.cli.common.process_tree import join_command
+from evohpo.cli.common.redaction import mask_arguments
 
 
 def format_study_command(options: RunOptions, sampler: str, seed: int, storage: str) -> str:
@@ -23,13 +24,8 @@ def format_study_command(options: RunOptions, sampler: str, seed: int, storage: 
             arguments += [text for item in items for text in (flag, _format_value(item))]
     objective = list(map(_format_value, options.objective))
     is_command = bool(options.metric or options.metric_pattern)
-    return join_command(
-        [
-            "evohpo",
-            "study",
-            *([*arguments, "--", *objective] if is_command else [*objective, *arguments]),
-        ]
-    )
+    words = [*arguments, "--", *objective] if is_command else [*objective, *arguments]
+    return join_command(["evohpo", "study", *mask_arguments(words)])
 
 
 def _format_value(value: object) -> str:

@@ -2,11 +2,11 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.settings_file import check_nesting, read_settings_text, read_toml
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 # TOML has no list at its top, so a list stands under this key.
@@ -25,18 +25,24 @@ def read_document(path: Path) -> Any:
     import yaml
 
     class Loader(yaml.SafeLoader):
-        pass
+        def construct_document(self, node: Any) -> Any:
+            """An alias is one node many times over, which a merge or a dump would expand."""
+            check_nesting(path, node, _list_child_nodes)
+            return super().construct_document(node)
 
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", YAML_EXPONENT, None)
-    suffix = check_suffix(path)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if suffix == ".toml":
-            document = tomllib.loads(text)
-            return document[LIST_KEY] if list(document) == [LIST_KEY] else document
-        return json.loads(text) if suffix == ".json" else yaml.load(text, Loader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+    if (suffix := check_suffix(path)) == ".toml":
+        document = read_toml(path)
+        return document[LIST_KEY] if list(document) == [LIST_KEY] else document
+    with read_settings_text(path, yaml.YAMLError) as text:
+        document = json.loads(text) if suffix == ".json" else yaml.load(text, Loader)
+    check_nesting(path, document)
+    return document
+
+
+def _list_child_nodes(node: Any) -> list[Any]:
+    children = node if isinstance(node, tuple) else node.value
+    return [] if isinstance(children, str) else list(children)
 
 
 def format_json(document: Any, indent: int | None = None) -> str:

@@ -3,10 +3,12 @@
 import ast
 import json
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.settings_file import MAX_DEPTH
 
 LITERAL_WORDS = {"none": None, "null": None, "true": True, "false": False}
 
@@ -33,6 +35,8 @@ def parse_value(text: str) -> Any:
     """Anything that is no literal is a string. So is 2024_01, which Python reads as 202401."""
     if text.lower() in LITERAL_WORDS:
         return LITERAL_WORDS[text.lower()]
+    if max(accumulate((c in "[{(") - (c in "]})") for c in text), default=0) > MAX_DEPTH:
+        raise InputError(f"An option's value is nested over the limit of {MAX_DEPTH} levels.")
     with suppress(ValueError):
         return json.loads(text)
     with suppress(SyntaxError, ValueError, TypeError):

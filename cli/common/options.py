@@ -17,6 +17,7 @@ from evohpo.objectives.errors import InputError
 
 DEFAULT_STORAGE = "sqlite:///evohpo.db"
 MAX_TRIALS, MAX_SEED, MAX_SECONDS = 1_000_000, 2**30, 365 * 24 * 3600
+DEFAULT_GRACE_SECONDS = 30
 MAX_LOCAL_WORKERS, MAX_CLUSTER_WORKERS = 256, 10_000
 
 declare_objective_option = partial(declare_option, is_objective_argument=True)
@@ -86,7 +87,7 @@ class InspectOptions(DataOptions):
 class TrainingOptions(Options):
     protocol: str | None = declare_objective_option(metavar="default|paper")
     space: Path | None = declare_option(
-        "A command's space, or changes to a built-in one.", metavar="FILE.toml"
+        "A command's space, or changes to a built-in one.", metavar="FILE"
     )
     split_seed: int | None = declare_objective_option("Default: 0.", minimum=0, maximum=MAX_SEED)
     epochs: int | None = declare_objective_option(
@@ -147,13 +148,33 @@ class BudgetOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class CommandOptions(Options):
     metric: list[str] | None = declare_option(
-        "Commands: the name in the output. Repeatable.", metavar="NAME"
+        "The score's name: in a command's output, or of a function's value. Repeatable.",
+        metavar="NAME",
     )
     metric_pattern: list[str] | None = declare_option(
         "Commands: its one group is the metric.", metavar="REGEX"
     )
     metric_reduction: str | None = declare_option(
-        "Commands: the value that counts.", metavar="last|best"
+        "Commands: the value that counts.", metavar="auto|last|best|mean"
+    )
+    metric_file: str | None = declare_option(
+        "Commands: read JSON, CSV or TensorBoard files, not the output.", metavar="PATH"
+    )
+    constraint: list[str] | None = declare_option(
+        "Commands: a limit on another metric. Repeatable.", metavar="'NAME<=VALUE'"
+    )
+    grace_period: float | None = declare_option(
+        f"Commands: from SIGTERM to SIGKILL. Default: {DEFAULT_GRACE_SECONDS}s.",
+        metavar="TIME",
+        is_duration=True,
+        minimum=0,
+        maximum=MAX_SECONDS,
+    )
+    keep_checkpoints: int | None = declare_option(
+        "Commands: remove all but the best K's {checkpoint_directory}.",
+        metavar="K",
+        minimum=0,
+        maximum=MAX_TRIALS,
     )
     config_template: Path | None = declare_option(
         "Commands: filled in as {config_path}.", metavar="FILE"
@@ -161,7 +182,14 @@ class CommandOptions(Options):
 
     @property
     def metric_names(self) -> list[str]:
-        return _split_commas(self.metric or [])
+        names = _split_commas(self.metric or [])
+        if not all(names) or len(set(names)) < len(names):
+            raise InputError(f"--metric needs distinct names, not {names}.")
+        return names
+
+    @property
+    def grace_seconds(self) -> float:
+        return DEFAULT_GRACE_SECONDS if self.grace_period is None else self.grace_period
 
 
 # A dataclass lists the fields of its last base first, and so does --help.
@@ -194,8 +222,11 @@ class RunOptions(TrainingOptions, DataOptions, CommandOptions, StorageOptions, B
         "Stop after this many trials without a new best.", minimum=1, maximum=MAX_TRIALS
     )
     stop_value: float | None = declare_option("Stop once a trial is this good.")
+    depends_on: list[str] | None = declare_option(
+        "A file or directory whose change starts a new study. Repeatable.", metavar="PATH"
+    )
     allow_code_change: bool = declare_option(
-        "Resume although your objective's code has changed.", False
+        "Resume although your objective's code or inputs have changed.", False
     )
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +18,10 @@ SIGKILL_EXIT_CODE, SIGTERM_EXIT_CODE = -9, -15
 # Of taskkill, psutil, Stop-Process, and a closed console.
 WINDOWS_KILL_EXIT_CODES = (1, 15, 0xFFFFFFFF, 0xC000013A)
 CREATE_NEW_PROCESS_GROUP = 0x200
+# A worker's descendants inherit it, and can be found by it once their parents are gone.
+WORKER_VARIABLE = "EVOHPO_WORKER_ID"
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+POLL_SECONDS = 0.02
 
 
 def get_detaching_options() -> dict[str, Any]:
@@ -30,6 +35,11 @@ def is_killed_externally(exit_code: int) -> bool:
     if sys.platform == "win32":
         return exit_code in WINDOWS_KILL_EXIT_CODES
     return exit_code in (SIGKILL_EXIT_CODE, SIGTERM_EXIT_CODE)
+
+
+def get_external_signal(exit_code: int) -> str | None:
+    """The signal that ended a command. A shell, or a handler, exits with 128 plus its number."""
+    return {-9: "SIGKILL", 137: "SIGKILL", -15: "SIGTERM", 143: "SIGTERM"}.get(exit_code)
 
 
 def describe_exit_code(exit_code: int) -> str:
@@ -63,14 +73,55 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def terminate_descendants() -> None:
-    """Ask this process's descendants to exit, and kill those that do not."""
-    for method_name in ("terminate", "kill", "kill"):
-        if not _has_children():
+def kill_marked_processes(worker_id: str) -> None:
+    _signal_processes(_find_marked_processes(worker_id), "kill")
+
+
+def _find_marked_processes(worker_id: str | None) -> list[psutil.Process]:
+    return [
+        process
+        for process in (psutil.process_iter(["environ"]) if worker_id else ())
+        if (process.info["environ"] or {}).get(WORKER_VARIABLE) == worker_id
+        and process.pid != os.getpid()
+    ]
+
+
+def terminate_descendants(timeout: float, may_have_orphans: bool) -> None:
+    """Ask this process's descendants to exit, and kill those that remain after `timeout` seconds.
+
+    A program gets SIGTERM only once its parent has gone, or is a shell. A script could not save
+    while its data loaders die under it, and a launcher forwards the signal itself.
+    """
+    if not may_have_orphans and not _has_children():
+        return
+    remaining = set(
+        _find_marked_processes(os.environ.get(WORKER_VARIABLE)) if may_have_orphans else ()
+    )
+    signalled: set[psutil.Process] = set()
+    deadline = time.monotonic() + timeout
+    while remaining := remaining | set(psutil.Process().children(recursive=True)):
+        if (overtime := time.monotonic() - deadline) > TERMINATE_TIMEOUT_SECONDS:
             return
-        descendants = psutil.Process().children(recursive=True)
-        _signal_processes(descendants, method_name)
-        psutil.wait_procs(descendants, TERMINATE_TIMEOUT_SECONDS)
+        if overtime >= 0:
+            _signal_processes(list(remaining), "kill")
+        roots = [process for process in remaining - signalled if _is_root(process, remaining)]
+        _signal_processes(roots, "terminate")
+        signalled.update(roots)
+        alive = psutil.wait_procs(list(remaining), POLL_SECONDS)[1]
+        remaining = set(filter(_is_alive, alive))
+
+
+def _is_root(process: psutil.Process, tree: set[psutil.Process]) -> bool:
+    with suppress(psutil.Error):
+        parent = process.parent()
+        return parent not in tree or (parent.name() in SHELLS and _is_root(parent, tree))
+    return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def start_parent_watchdog() -> None:
@@ -78,7 +129,8 @@ def start_parent_watchdog() -> None:
     if sys.platform != "win32":
         script = f"while kill -0 {os.getppid()} 2>/dev/null; do sleep 1; done; sleep 0.2; kill -9 0"
         # In the background, so that it is no child for which an objective's `os.wait` would wait.
-        subprocess.run(["sh", "-c", f"({script}) &"])
+        environment = {name: value for name, value in os.environ.items() if name != WORKER_VARIABLE}
+        subprocess.run(["sh", "-c", f"({script}) &"], env=environment)
 
 
 def join_command(arguments: list[str]) -> str:

@@ -13,9 +13,13 @@ import psutil
 
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, WorkerMethod
 from evohpo.cli.execution.local_pool import ProcessGroup
+from evohpo.cli.execution.resources import Resources, Slots, read_resources
 from evohpo.objectives.errors import InputError
 
 CONNECT_TIMEOUT_SECONDS = 10
+
+# By address, each Dask worker's thread count and resources.
+Workers = dict[str, tuple[int, Resources | None]]
 
 # In a Dask worker, its processes by job id.
 _groups: dict[str, ProcessGroup] = {}
@@ -32,6 +36,7 @@ class ClusterPool:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
         self._thread_counts: dict[str, int] = self._client.nthreads()
+        self._resources: dict[str, Resources] = {}
 
     @property
     def size(self) -> int:
@@ -42,7 +47,11 @@ class ClusterPool:
     def submit(
         self, method: WorkerMethod, *arguments: Any, timeout: float | None = None, **placement: Any
     ) -> Any:
-        task = partial(_call_process, self._job, self._thread_counts, method, arguments, timeout)
+        if new_addresses := list(self._thread_counts.keys() - self._resources.keys()):
+            with suppress(Exception):  # The task reports a worker that cannot run our code.
+                self._resources |= self._client.run(read_resources, workers=new_addresses)
+        workers = {a: (self._thread_counts[a], self._resources.get(a)) for a in self._thread_counts}
+        task = partial(_call_process, self._job, workers, method, arguments, timeout)
         return self._client.submit(task, pure=False, **placement)
 
     def call_each_worker(self, method: WorkerMethod) -> list[CallResult]:
@@ -68,6 +77,10 @@ class ClusterPool:
             ) from None
         return result
 
+    def request_stop(self) -> None:
+        with suppress(Exception):  # The cluster may be gone.
+            self._client.run(_stop_group, self._job.id)
+
     def close(self) -> None:
         with suppress(Exception):  # The cluster may be gone.
             self._client.run(_close_group, self._job.id)
@@ -76,28 +89,39 @@ class ClusterPool:
 
 def _call_process(
     job: Job,
-    thread_counts: dict[str, int],
+    workers: Workers,
     method: WorkerMethod,
     arguments: Any,
     timeout: float | None,
 ) -> CallResult:
     with _groups_lock:
         if job.id not in _groups:
-            _groups[job.id] = _create_group(job, thread_counts)
+            _groups[job.id] = _create_group(job, workers)
     return _groups[job.id].call(method, arguments, timeout)
 
 
-def _create_group(job: Job, thread_counts: dict[str, int]) -> ProcessGroup:
-    """All the Dask workers of one host share its cores and GPUs."""
+def _create_group(job: Job, workers: Workers) -> ProcessGroup:
     worker = distributed.get_worker()
-    host_counts = {
-        address: count
-        for address, count in (thread_counts | {worker.address: worker.state.nthreads}).items()
-        if urlsplit(address).hostname == urlsplit(worker.address).hostname
-    }
-    first_slot = sum(count for address, count in host_counts.items() if address < worker.address)
+    workers = workers | {worker.address: (worker.state.nthreads, read_resources())}
     nanny_variables = _find_nanny_variables() if worker.nanny else []
-    return ProcessGroup(job, sum(host_counts.values()), first_slot, nanny_variables)
+    core_slots, gpu_slots = (
+        assign_slots(workers, worker.address, kind) for kind in ("cores", "gpus")
+    )
+    return ProcessGroup(job, core_slots, gpu_slots, nanny_variables)
+
+
+def assign_slots(workers: Workers, own_address: str, kind: str) -> Slots:
+    """The Dask workers of one host share its "cores" or "gpus" only if they see the same ones."""
+    own_resources = workers[own_address][1]
+    counts = {
+        address: count
+        for address, (count, resources) in workers.items()
+        if urlsplit(address).hostname == urlsplit(own_address).hostname
+        and getattr(resources or own_resources, kind) == getattr(own_resources, kind)
+    }
+    return Slots(
+        sum(n for address, n in counts.items() if address < own_address), sum(counts.values())
+    )
 
 
 def _find_nanny_variables() -> list[str]:
@@ -108,6 +132,11 @@ def _find_nanny_variables() -> list[str]:
         user_variables = {}
     names = dask.config.get("distributed.nanny.pre-spawn-environ")
     return [name for name in names if name not in user_variables]
+
+
+def _stop_group(job_id: str) -> None:
+    if job_id in _groups:
+        _groups[job_id].request_stop()
 
 
 def _close_group(job_id: str) -> None:

@@ -7,12 +7,14 @@ dead worker held.
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.common.events import Callback, Message, TrialFinished, TrialsEnded, TrialsStarted
+from evohpo.cli.common.process_tree import TERMINATE_TIMEOUT_SECONDS
 from evohpo.cli.execution.budget import Budget
 from evohpo.cli.execution.failure_policy import FailurePolicy
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, Pool
@@ -24,10 +26,11 @@ from evohpo.cli.execution.worker import Worker
 from evohpo.cli.studies import optuna_private
 from evohpo.cli.studies.failures import get_cause, get_headline
 from evohpo.cli.studies.heartbeats import get_grace_seconds
+from evohpo.cli.studies.parameter_checks import describe_enqueued_params
+from evohpo.cli.studies.rescoring import record_question
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.cli.studies.trial_counts import TrialCounts
 from evohpo.objectives.errors import InputError
-from evosampler._optuna.private import get_enqueued_params
 
 POLL_SECONDS = 0.25
 # With more trials left than this, a trial may start before the study is read again.
@@ -43,8 +46,9 @@ class Dispatcher:
     recovery: TrialRecovery
     search: SearchSettings
     budget: Budget
-    # Raises if the database or the objective's code is no longer the same.
-    check_inputs: Callable[[], None]
+    # Raises if the database or the objective's inputs are no longer the same. Its argument is
+    # whether any trial has returned.
+    check_inputs: Callable[[bool], None]
     emit: Callback
 
     # Each future's trial id.
@@ -53,6 +57,7 @@ class Dispatcher:
     _error_message: str | None = None
     _shown_causes: set[str] = field(default_factory=set)
     _stop_reason: str | None = None
+    _has_results: bool = False
     _deadline: float = math.inf
     _wait_deadline: float | None = None
 
@@ -70,14 +75,36 @@ class Dispatcher:
             while self._run_step():
                 pass
         except BaseException:
-            self.pool.close()
-            self.recovery.interrupt_job(self.job.id, "The command was stopped.")
-            self.emit(TrialsEnded(study, is_aborted=True))
+            try:
+                self._wait_for_grace_period()
+            finally:
+                self.pool.close()
+                self.emit(TrialsEnded(study, is_aborted=True))
+                self.recovery.interrupt_job(self.job.id, "The command was stopped.")
             raise
         self.emit(TrialsEnded(study, is_aborted=False))
         if self._error_message:
             raise InputError(self._error_message)
         return self._stop_reason or self.budget.get_stop_reason(self.counts) or "timeout"
+
+    def _wait_for_grace_period(self) -> None:
+        """Let running scripts save. Their heartbeats go on, or another command would retry them."""
+        grace_seconds = self.job.source.grace_seconds
+        if grace_seconds is None or not self._running_jobs:
+            return
+        self.pool.request_stop()
+        deadline = time.monotonic() + grace_seconds + 2 * TERMINATE_TIMEOUT_SECONDS
+        self.emit(
+            Message(
+                f"Stopping. Running trials have {grace_seconds:g} s to save; Ctrl-C ends them now."
+            )
+        )
+        while futures := [future for future in self._running_jobs if not future.done()]:
+            if time.monotonic() > deadline:
+                return
+            with suppress(Exception):  # The storage may be what has failed.
+                self.recovery.update_heartbeats([self._running_jobs[f] for f in futures], [])
+            self.pool.wait_for_any(futures, POLL_SECONDS)
 
     @property
     def _may_start(self) -> bool:
@@ -88,7 +115,8 @@ class Dispatcher:
 
     def _run_step(self) -> bool:
         """Collect results, start trials and wait. Return False when nothing is left to do."""
-        self.check_inputs()
+        self._has_results |= any(future.done() for future in self._running_jobs)
+        self.check_inputs(self._has_results)
         self._collect_results()
         self.counts.refresh(self._emit_trial)
         self._error_message = self._error_message or self._failure_policy.get_stop_reason(
@@ -166,6 +194,12 @@ class Dispatcher:
             self._stop_reason = "requested"
         if result.status is CallStatus.SUCCEEDED:
             self._failure_policy.add_success()
+        elif result.status is CallStatus.UNSCORED:
+            self.recovery.mark_unscored(trial_id)
+            self.counts.refresh(self._emit_trial)
+            record_question(self.counts.study, self.counts.has_success)
+            advice = "The next command scores the finished runs from their output, without a rerun."
+            self._error_message = self._error_message or f"{result.message}\n{advice}"
         elif result.status is CallStatus.FATAL:
             self.recovery.interrupt_trial(trial_id, result.message, should_retry=False)
             self._error_message = self._error_message or result.message
@@ -173,8 +207,7 @@ class Dispatcher:
             self._handle_failure(trial_id, result)
 
     def _handle_failure(self, trial_id: int, result: CallResult) -> None:
-        # A configuration whose retry is killed too is taken to be the cause.
-        if result.is_external_failure and not self.recovery.is_retry(trial_id):
+        if result.is_external_failure and self.recovery.record_kill(trial_id, result.is_preempted):
             self.recovery.interrupt_trial(trial_id, result.message)
         elif result.status is not CallStatus.FAILED:
             self.recovery.fail_trial(trial_id, result.message)
@@ -191,10 +224,8 @@ class Dispatcher:
 
     def _emit_trial(self, trial: FrozenTrial) -> None:
         counts, total = self.counts, self.budget.trial_limit
-        unused_names = get_enqueued_params(trial).keys() - trial.params.keys()
-        if unused_names and trial.state is TrialState.COMPLETE:
-            names = ", ".join(sorted(unused_names))
-            self.emit(Message(f"Trial {trial.number} did not use its enqueued {names}."))
+        for text in describe_enqueued_params(trial) if trial.state is TrialState.COMPLETE else ():
+            self.emit(Message(text))
         self.emit(
             TrialFinished(counts.study, trial, counts.finished_count, total, counts.best_trial)
         )

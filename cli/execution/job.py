@@ -36,6 +36,8 @@ class CallStatus(Enum):
     CRASHED = auto()
     INTERRUPTED = auto()
     STORAGE_ERROR = auto()
+    # The trial ran, but the user must say which number is its score.
+    UNSCORED = auto()
     # No other trial could succeed either.
     FATAL = auto()
 
@@ -47,6 +49,8 @@ class CallResult:
     # Whether the objective called `study.stop()`.
     is_stop_requested: bool = False
     traceback: str = ""
+    # Whether a SIGTERM interrupted it, which unlike a SIGKILL no configuration brings about.
+    is_preempted: bool = False
 
     @property
     def is_external_failure(self) -> bool:
@@ -73,5 +77,8 @@ class Pool(Protocol):
     def wait_for_any(self, futures: list[Any], timeout: float) -> None: ...
 
     def get_result(self, future: Any) -> CallResult: ...
+
+    def request_stop(self) -> None:
+        """Send the busy workers a SIGTERM."""
 
     def close(self) -> None: ...

@@ -10,9 +10,11 @@ from typing import Any
 
 from filelock import BaseFileLock
 
+from evohpo.cli.common.process_tree import SIGTERM_EXIT_CODE
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, WorkerMethod
 from evohpo.cli.execution.process import WorkerExitedError, WorkerProcess
 from evohpo.cli.execution.resources import (
+    Slots,
     build_slot_environment,
     claim_gpus,
     get_slot_cores,
@@ -30,12 +32,12 @@ class ProcessGroup:
     def __init__(
         self,
         job: Job,
-        slot_count: int,
-        first_slot: int = 0,
+        core_slots: Slots,
+        gpu_slots: Slots,
         excluded_variables: Collection[str] = (),
     ) -> None:
-        """The machine has `slot_count` slots, and this group uses those from `first_slot` on."""
-        self.job, self._slot_count, self._first_slot = job, slot_count, first_slot
+        self.job, self._core_slots, self._gpu_slots = job, core_slots, gpu_slots
+        slot_count = gpu_slots.total
         inherited = {k: v for k, v in os.environ.items() if k not in excluded_variables}
         self._environment = {**inherited, **job.source.environment}
         self._gpus = [] if job.source.has_fixed_gpu else list_visible_gpus()
@@ -57,15 +59,19 @@ class ProcessGroup:
         self._is_closed = False
 
     def start_process(self, index: int) -> None:
-        slot, job = self._first_slot + index, self.job
+        job, (first_slot, slot_count) = self.job, self._core_slots
         process = self._processes[index] = WorkerProcess(
             build_slot_environment(
-                slot, self._slot_count, self._gpus, self._gpus_per_slot, self._environment
+                self._gpu_slots.first + index,
+                slot_count,
+                self._gpus,
+                self._gpus_per_slot,
+                self._environment,
             ),
             job.working_directory if Path(job.working_directory).is_dir() else None,
             job.source.preload_module or call_worker.__module__,
         )
-        process.set_affinity(get_slot_cores(slot, self._slot_count))
+        process.set_affinity(get_slot_cores(first_slot + index, slot_count))
         self._initialized.discard(index)
 
     def call(self, method: WorkerMethod, arguments: Any, timeout: float | None) -> CallResult:
@@ -86,12 +92,20 @@ class ProcessGroup:
                 result = process.call(call_worker, method, *arguments, timeout=timeout)
         except WorkerExitedError as error:
             status = CallStatus.INTERRUPTED if error.is_external else CallStatus.CRASHED
-            result = CallResult(status, str(error))
+            result = CallResult(
+                status, str(error), is_preempted=error.exit_code == SIGTERM_EXIT_CODE
+            )
         if result.needs_new_worker:
             process.kill()
         with self._lock:
             self._busy.remove(index)
         return result
+
+    def request_stop(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for index in self._busy:
+                self._processes[index].terminate()
 
     def close(self) -> None:
         with self._lock:
@@ -120,7 +134,7 @@ class LocalPool:
 
     def __init__(self, job: Job, size: int) -> None:
         self.size = size
-        self._group = ProcessGroup(job, size)
+        self._group = ProcessGroup(job, Slots(0, size), Slots(0, size))
         self._group.start_process(0)
         self._threads = ThreadPoolExecutor(size)
 
@@ -137,6 +151,9 @@ class LocalPool:
 
     def get_result(self, future: Future[CallResult]) -> CallResult:
         return future.result()
+
+    def request_stop(self) -> None:
+        self._group.request_stop()
 
     def close(self) -> None:
         self._group.close()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -21,9 +22,11 @@ import psutil
 
 from evohpo.cli.common.process_tree import (
     SIGKILL_EXIT_CODE,
+    WORKER_VARIABLE,
     describe_exit_code,
     get_detaching_options,
     is_killed_externally,
+    kill_marked_processes,
     kill_process_group,
     kill_process_tree,
     start_parent_watchdog,
@@ -58,12 +61,13 @@ class WorkerProcess:
     ) -> None:
         """The child imports `preload_module` while it waits for its first call."""
         script = f"import {__name__} as process; process.serve({preload_module!r})"
+        self._id, self._is_busy = uuid.uuid4().hex, False
         self._child = subprocess.Popen(
             # -P: a `cli.py` or `queue.py` in the working directory must not shadow our imports.
             [sys.executable, "-P", "-u", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
+            env=environment | {WORKER_VARIABLE: self._id},
             cwd=working_directory,
             **get_detaching_options(),
         )
@@ -78,6 +82,7 @@ class WorkerProcess:
     def call(
         self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> Any:
+        self._is_busy = True
         self._send_request((function, arguments))
         try:
             reply = self._replies.get(timeout=timeout)
@@ -86,6 +91,7 @@ class WorkerProcess:
             raise WorkerExitedError(self._child.wait(), has_timed_out=True) from None
         if isinstance(reply, WorkerExitedError):
             raise reply
+        self._is_busy = False
         return reply
 
     def set_affinity(self, cores: list[int]) -> None:
@@ -95,6 +101,10 @@ class WorkerProcess:
     def request_exit(self) -> None:
         """Let an idle child exit by itself, so that it flushes files and runs `atexit` handlers."""
         self._send_request(None)
+
+    def terminate(self) -> None:
+        with suppress(OSError):
+            self._child.terminate()
 
     def wait(self, timeout: float) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -119,6 +129,8 @@ class WorkerProcess:
         assert self._child.stdin
         exit_code = self._child.wait()
         kill_process_group(self._child.pid)
+        if self._is_busy:  # A detached descendant has left both the group and the tree.
+            kill_marked_processes(self._id)
         self._replies.put(WorkerExitedError(exit_code, has_timed_out=False))
         with suppress(OSError):
             self._child.stdin.close()

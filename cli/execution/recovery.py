@@ -9,10 +9,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.studies import optuna_private
 from evohpo.cli.studies.heartbeats import find_stale_trial_ids, get_grace_seconds
+from evohpo.cli.studies.rescoring import UNSCORED_KEY
 from evohpo.cli.studies.storage import Storage
 from evosampler import INTERRUPTED
 
 HEARTBEATS_PER_GRACE_PERIOD = 5
+# System attributes, which a retry inherits.
+KILLS_KEY, PREEMPTIONS_KEY = "evohpo:kills", "evohpo:preemptions"
+MAX_PREEMPTIONS = 5
 
 
 class TrialRecovery:
@@ -45,8 +49,18 @@ class TrialRecovery:
     def remove_heartbeat(self, trial_id: int) -> None:
         self._storage.remove_heartbeat(trial_id)
 
-    def is_retry(self, trial_id: int) -> bool:
-        return optuna_private.is_retry(self._storage, trial_id)
+    def record_kill(self, trial_id: int, is_preempted: bool) -> bool:
+        """Return whether to retry. A configuration that is killed again is the likely cause."""
+        key, limit = (PREEMPTIONS_KEY, MAX_PREEMPTIONS) if is_preempted else (KILLS_KEY, 1)
+        count: int = self._storage.get_trial_system_attrs(trial_id).get(key, 0) + 1
+        with optuna_private.ignore_finished_trial():
+            self._storage.set_trial_system_attr(trial_id, key, count)
+        return count <= limit
+
+    def mark_unscored(self, trial_id: int) -> None:
+        with optuna_private.ignore_finished_trial():
+            self._storage.set_trial_user_attr(trial_id, UNSCORED_KEY, True)
+        self.interrupt_trial(trial_id, "Its score is in question.", should_retry=False)
 
     def fail_trial(self, trial_id: int, reason: str) -> None:
         with optuna_private.ignore_finished_trial():

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from filelock import BaseFileLock, FileLock
@@ -18,6 +19,24 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
+
+
+class Slots(NamedTuple):
+    """`total` worker processes share a set of cores or GPUs. A group has those from `first` on."""
+
+    first: int
+    total: int
+
+
+class Resources(NamedTuple):
+    """What a process may use. A cgroup, or dask-cuda, gives each worker of a host its own."""
+
+    cores: list[int]
+    gpus: str | None
+
+
+def read_resources() -> Resources:
+    return Resources(_list_cores(), os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def build_slot_environment(

@@ -1,15 +1,20 @@
 """Running studies of one problem on one set of workers."""
 
+import math
+import time
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 import optuna
+from optuna.trial import TrialState
 
-from evohpo.cli.common.events import Callback, Message
+from evohpo.cli.common.errors import STORAGE_EXCEPTIONS
+from evohpo.cli.common.events import Callback, Event, Message, TrialFinished
 from evohpo.cli.common.options import MAX_TRIALS, RunOptions
 from evohpo.cli.execution.budget import Budget
 from evohpo.cli.execution.dispatcher import Dispatcher
@@ -18,13 +23,20 @@ from evohpo.cli.execution.local_pool import LocalPool
 from evohpo.cli.execution.recovery import TrialRecovery
 from evohpo.cli.execution.worker import Worker
 from evohpo.cli.problems.loading import build_problem_source
-from evohpo.cli.studies.attributes import update_settings
+from evohpo.cli.studies.attributes import read_settings, update_settings
+from evohpo.cli.studies.checkpoints import remove_checkpoints
 from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.database_monitor import FileMonitor, JournalMonitor, SqliteMonitor
 from evohpo.cli.studies.heartbeats import get_grace_seconds
-from evohpo.cli.studies.lifecycle import open_study
-from evohpo.cli.studies.reevaluations import enqueue_reevaluations
-from evohpo.cli.studies.results import remove_partial_results, select_trial_to_fit
+from evohpo.cli.studies.inputs import StudyInputs
+from evohpo.cli.studies.lifecycle import find_renamed_study, open_study
+from evohpo.cli.studies.parameter_checks import describe_warm_start, find_ineffective_parameters
+from evohpo.cli.studies.reevaluations import enqueue_confirmation, enqueue_reevaluations
+from evohpo.cli.studies.results import (
+    get_study_directory,
+    remove_partial_results,
+    select_trial_to_fit,
+)
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.cli.studies.trial_counts import TrialCounts
 from evohpo.cli.studies.trial_times import get_trial_times
@@ -32,6 +44,12 @@ from evohpo.cli.studies.warm_start import load_warm_start
 from evohpo.objectives.errors import InputError, require_extra
 
 WORKER_START_ATTEMPTS = 3
+
+
+class StudyRenamedError(InputError):
+    def __init__(self, old_name: str, new_name: str) -> None:
+        super().__init__(f"The study {old_name!r} was renamed to {new_name!r} while it ran.")
+        self.new_name = new_name
 
 
 class Runner:
@@ -65,6 +83,8 @@ class Runner:
             self._local_pool = LocalPool(local_job, 1 if is_on_cluster else worker_count)
             resources.callback(self._local_pool.close)
             self.problem = source.load()
+            depends_on = list(map(Path, options.depends_on or []))
+            self._inputs = StudyInputs(self.problem, depends_on, self.database)
             self.storage = self.database.open("create")
             resources.callback(self.storage.close)
             self._monitor: FileMonitor | None = None
@@ -86,6 +106,7 @@ class Runner:
         self._job = replace(job, fingerprint=self.problem.fingerprint)
         self._local_pool.set_job(replace(self._job, problem=self.problem))
         self._study_name: str | None = None
+        self._has_found_outputs = self._has_described_score = False
 
     def __enter__(self) -> "Runner":
         return self
@@ -123,24 +144,66 @@ class Runner:
             sources = load_warm_start(options.warm_start, self.database, self.storage)
             search = replace(search, warm_start=sources)
         study = open_study(
-            self.database, self.storage, problem, search, options, study_name, self._emit
+            self.database,
+            self.storage,
+            problem,
+            search,
+            options,
+            study_name,
+            self._inputs,
+            self._emit,
         )
-        self._study_name = study.study_name
+        self._study_name, stored_id = study.study_name, read_settings(study)["id"]
+        try:
+            self._complete_study(study, search, is_timeout_total)
+        except Exception:
+            self._check_study_exists(study.study_name, stored_id)
+            raise
+        return study
+
+    def _check_study_exists(self, name: str, stored_id: str) -> None:
+        try:
+            new_name = find_renamed_study(self.storage, stored_id)
+        except STORAGE_EXCEPTIONS:
+            return
+        if new_name is None:
+            raise InputError(f"The study {name!r} was deleted while it ran.") from None
+        if new_name != name:
+            renamed = optuna.load_study(study_name=new_name, storage=self.storage)
+            TrialRecovery(renamed, self.storage).interrupt_job(
+                self._job.id, "Its study was renamed."
+            )
+            raise StudyRenamedError(name, new_name) from None
+
+    def _complete_study(
+        self, study: optuna.Study, search: SearchSettings, is_timeout_total: bool
+    ) -> None:
+        options, problem = self._options, self.problem
         timeout = options.timeout
         if is_timeout_total and timeout is not None:
             elapsed_seconds = max((end for _, _, end in get_trial_times(study)), default=0)
             timeout = max(timeout - elapsed_seconds, 0)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         stop_reason = self._run_trials(study, search, replace(self.budget, timeout=timeout))
-        if options.reevaluations:
-            self._run_reevaluations(study, search, options.reevaluations)
-        update_settings(study, stop_reason=stop_reason)
+        with self.database.lock():
+            if options.reevaluations:
+                enqueue_reevaluations(study, options.reevaluations)
+            # A comparison is of best scores, unless a final model follows.
+            elif time.monotonic() < deadline and (problem.model_trainer or not is_timeout_total):
+                enqueue_confirmation(study)
+        if options.reevaluations or time.monotonic() < deadline:
+            self._run_reevaluations(study, search)
+        is_checked = not problem.model_trainer and not is_timeout_total
+        ineffective = (
+            find_ineffective_parameters(study.get_trials(deepcopy=False)) if is_checked else []
+        )
+        update_settings(study, stop_reason=stop_reason, ineffective_parameters=ineffective)
         remove_partial_results(study, self.database)
         number = select_trial_to_fit(study, problem.model_trainer, self.database)
         if number is not None:
             # The model belongs on this machine, wherever the trials ran.
             future = self._local_pool.submit(Worker.save_model, study.study_name, number)
             _check_results([self._local_pool.get_result(future)])
-        return study
 
     def _run_trials(self, study: optuna.Study, search: SearchSettings, budget: Budget) -> str:
         """Return why the study stopped."""
@@ -158,12 +221,12 @@ class Runner:
             self._emit(Message(message))
         return stop_reason or "timeout"
 
-    def _run_reevaluations(self, study: optuna.Study, search: SearchSettings, count: int) -> None:
-        with self.database.lock():
-            enqueue_reevaluations(study, count)
+    def _run_reevaluations(self, study: optuna.Study, search: SearchSettings) -> None:
         counts = TrialCounts(study, is_reevaluating=True)
         if pending_count := int(counts.untried_count):
-            self._emit(Message(f"Re-evaluating the best trials, in {pending_count} more runs"))
+            text = f"Re-evaluating the best trials, in {pending_count} more runs"
+            confirmation = "The scores look noisy, so the best configuration runs once more."
+            self._emit(Message(text if self._options.reevaluations else confirmation))
             budget = Budget(counts.finished_count + pending_count, None, self.budget.trial_timeout)
             self._dispatch_trials(counts, search, budget)
 
@@ -176,8 +239,8 @@ class Runner:
             recovery=TrialRecovery(counts.study, self.storage),
             search=search,
             budget=budget,
-            check_inputs=self._check_inputs,
-            emit=self._emit,
+            check_inputs=partial(self._check_inputs, counts.study),
+            emit=partial(self._handle_event, search),
         ).run_trials()
 
     def _start_pool(self, trial_count: int) -> Pool:
@@ -207,10 +270,34 @@ class Runner:
         self._emit(Message(message))
         return pool
 
-    def _check_inputs(self) -> None:
+    def _check_inputs(self, study: optuna.Study, has_results: bool) -> None:
         if self._monitor and self._monitor.is_lost:
             raise FileNotFoundError(self.database.file)  # `__exit__` saves it, and says so.
         self.problem.check_unchanged()
+        if self._has_found_outputs:
+            self._inputs.check_unchanged()
+        elif outputs := self._inputs.find_outputs():
+            update_settings(study, **self._inputs.build_record())
+            self._emit(
+                Message(f"Trials write {', '.join(outputs)}, so the study does not depend on it.")
+            )
+        self._has_found_outputs |= has_results
+
+    def _handle_event(self, search: SearchSettings, event: Event) -> None:
+        if isinstance(event, TrialFinished):
+            if event.trial.state is TrialState.COMPLETE and not self._has_described_score:
+                self._has_described_score = True
+                texts = list(
+                    self.problem.describe_first_score(event.trial, search.pruner != "none")
+                )
+                names = self.problem.space or event.trial.params
+                texts += describe_warm_start(search.warm_start, names) if search.warm_start else []
+                for text in texts:
+                    self._emit(Message(text))
+            if (kept_count := self._options.keep_checkpoints) is not None:
+                directory = get_study_directory(event.study, self.database)
+                remove_checkpoints(event.study, kept_count, directory)
+        self._emit(event)
 
     def _emit_generation_count(self, search: SearchSettings) -> None:
         """The papers' populations are so large that a small budget gets few generations."""

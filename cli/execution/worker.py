@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import optuna
@@ -15,7 +16,12 @@ from optuna.trial import TrialState
 from evohpo.cli.common.errors import STORAGE_EXCEPTIONS, format_expected_error
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, WorkerMethod
 from evohpo.cli.execution.plain_values import PlainValueStudy, PlainValueTrial, convert_to_scores
-from evohpo.cli.problems.tracebacks import TrialError, describe_exception, format_traceback
+from evohpo.cli.problems.tracebacks import (
+    TrialError,
+    UnscoredTrialError,
+    describe_exception,
+    format_traceback,
+)
 from evohpo.cli.studies import optuna_private
 from evohpo.cli.studies.database import cache_trials, silence_optuna
 from evohpo.cli.studies.failures import ERROR_KEY, TRACEBACK_KEY
@@ -48,6 +54,13 @@ class Worker:
         return CallResult(CallStatus.SUCCEEDED, self.device)
 
     def run_trial(self, study_name: str, search: SearchSettings, trial_id: int) -> CallResult:
+        try:
+            return self._run_trial(study_name, search, trial_id)
+        except optuna.exceptions.UpdateFinishedTrialError:
+            # The dashboard, or another command, has ended the trial, and its word stands.
+            return CallResult(CallStatus.SUCCEEDED)
+
+    def _run_trial(self, study_name: str, search: SearchSettings, trial_id: int) -> CallResult:
         study = self._load_study(study_name, search, trial_id)
         if self._job.is_on_cluster and not self._claim_trial(trial_id):
             return CallResult(CallStatus.INTERRUPTED, "Its worker left the cluster.")
@@ -55,14 +68,14 @@ class Worker:
             study, trial_id, search.is_evolutionary, PlainValueTrial
         )
         state, values, result = self._evaluate(trial)
-        if result.status is CallStatus.INTERRUPTED:
+        if result.status in (CallStatus.INTERRUPTED, CallStatus.UNSCORED):
             self._buffer.flush()
             return result
         for key, text in [(ERROR_KEY, result.message), (TRACEBACK_KEY, result.traceback)]:
             if text:
                 trial.set_user_attr(key, text)
         _copy_lineage_to_user_attributes(trial)
-        # Optuna's samplers stop a study whose grid is used up. The main process minds the time.
+        # Optuna's samplers stop a study whose grid is used up. The main process has the timeout.
         with nullcontext() if search.is_evolutionary else optuna_private.allow_study_stop(study):
             optuna_private.finish_trial(trial, state, values)
         return replace(result, is_stop_requested=optuna_private.pop_stop_request(study))
@@ -82,7 +95,7 @@ class Worker:
                 values = convert_to_scores(self._function(trial), len(study.directions))
         except optuna.TrialPruned:
             return TrialState.PRUNED, None, CallResult(CallStatus.SUCCEEDED)
-        except optuna.exceptions.StorageInternalError:
+        except (optuna.exceptions.StorageInternalError, optuna.exceptions.UpdateFinishedTrialError):
             raise
         except (Exception, SystemExit) as error:
             return TrialState.FAIL, None, self._describe_failure(error, study.study_name)
@@ -92,10 +105,14 @@ class Worker:
         return TrialState.COMPLETE, values, CallResult(CallStatus.SUCCEEDED)
 
     def _describe_failure(self, error: BaseException, study_name: str) -> CallResult:
-        redact = self._job.database.redact
+        redact = partial(self._job.database.redact, secrets=self._problem.secrets)
+        if isinstance(error, UnscoredTrialError):
+            return CallResult(CallStatus.UNSCORED, redact(str(error)))
         if isinstance(error, TrialError):
-            status = CallStatus.INTERRUPTED if error.is_external else CallStatus.FAILED
-            return CallResult(status, redact(str(error)))
+            status = CallStatus.INTERRUPTED if error.external_signal else CallStatus.FAILED
+            return CallResult(
+                status, redact(str(error)), is_preempted=error.external_signal == "SIGTERM"
+            )
         description = redact(describe_exception(error))
         if isinstance(error, ValueError) and CHANGED_DISTRIBUTION.match(str(error)):
             raise InputError(

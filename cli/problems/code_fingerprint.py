@@ -59,10 +59,11 @@ class SourceFiles:
             self._fingerprints[path] = code
 
 
-def compute_code_fingerprint(entry_file: Path) -> CodeFingerprint:
+def compute_code_fingerprint(entry_file: Path, is_format2: bool = False) -> CodeFingerprint:
     """Cover `entry_file` and the modules that it imports from outside the installed packages.
 
-    Imports are resolved statically, so that none of the user's code runs.
+    Imports are resolved statically, so that none of the user's code runs. Format 2 ignored the
+    keywords of any call with the name of one of our functions.
     """
     trees: dict[str, Any] = {}
     modification_times = {}
@@ -84,6 +85,13 @@ def compute_code_fingerprint(entry_file: Path) -> CodeFingerprint:
         except (SyntaxError, ValueError):
             trees[name] = source.hex()  # The worker reports the error, if it imports the file.
             continue
+        api_names = _list_api_names(tree)
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            is_named_alike = is_format2 and _get_function_name(call) in API_FUNCTIONS
+            if is_named_alike or (
+                not is_format2 and api_names and ast.unparse(call.func) in api_names
+            ):
+                call.keywords = []
         trees[name] = _serialize_node(tree)
         pending += _find_imported_files(tree, path, name, [import_root, entry_file.parent])
     text = json.dumps({"version": FINGERPRINT_VERSION, "modules": trees}, sort_keys=True)
@@ -97,6 +105,21 @@ def is_installed_file(path: Path) -> bool:
     return is_in_site or any(path.is_relative_to(d) for d in directories if d != sys.prefix)
 
 
+def _list_api_names(tree: ast.AST) -> set[str]:
+    """The names by which a module can call API_FUNCTIONS."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            packages = [
+                alias.asname or alias.name for alias in node.names if alias.name == "evohpo"
+            ]
+            names |= {f"{package}.{name}" for package in packages for name in API_FUNCTIONS}
+        elif isinstance(node, ast.ImportFrom) and node.module == "evohpo":
+            names |= {a.asname or a.name for a in node.names if a.name in API_FUNCTIONS}
+            names |= API_FUNCTIONS if node.names[0].name == "*" else set()
+    return names
+
+
 def _serialize_node(node: Any) -> Any:
     """Empty fields are omitted, since Python versions differ in which of them exist."""
     if isinstance(node, list):
@@ -106,8 +129,6 @@ def _serialize_node(node: Any) -> Any:
     if not isinstance(node, ast.AST):
         return node
     fields = {n: _serialize_node(v) for n, v in ast.iter_fields(node) if n not in IGNORED_FIELDS}
-    if isinstance(node, ast.Call) and _get_function_name(node) in API_FUNCTIONS:
-        del fields["keywords"]
     return [type(node).__name__, {n: v for n, v in fields.items() if v not in (None, [])}]
 
 

@@ -11,9 +11,14 @@ from types import ModuleType
 from typing import Any
 
 from evohpo.cli.common.files import hash_file
-from evohpo.cli.problems.code_fingerprint import SourceFiles
+from evohpo.cli.problems.code_fingerprint import SourceFiles, compute_code_fingerprint
 from evohpo.cli.problems.modules import find_module_file, locate_module
-from evohpo.cli.problems.objective_options import bind_objective_options, get_option_settings
+from evohpo.cli.problems.objective_options import (
+    bind_objective_options,
+    get_option_settings,
+    mask_options,
+    record_option_inputs,
+)
 from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
 from evohpo.cli.problems.tracebacks import describe_exception
 from evohpo.objectives.errors import InputError
@@ -33,8 +38,9 @@ class FileFunctionProblem(Problem):
         self._path, self._function_name, self._options = path.resolve(), function_name, options
         self._sources = SourceFiles([self._path])
         self.name = self._path.stem
-        self.fingerprint = self._sources.digests[0]
-        self.input_paths = self._sources.paths
+        self.fingerprint = self._build_fingerprint(self._sources.digests[0])
+        record_option_inputs(self, options)
+        self.input_paths = [*self._sources.paths, *self.named_inputs]
 
     @property
     def code_fingerprint(self) -> str:
@@ -51,7 +57,9 @@ class FileFunctionProblem(Problem):
         relative_path, _, function_name = stored_settings["scoring"]["objective"].rpartition(":")
         if (Path(relative_path).name, function_name) != (self._path.name, self._function_name):
             return False
-        if stored_settings["scoring"].get("objective_options", {}) != self._options:
+        if mask_options(stored_settings["scoring"].get("objective_options", {})) != mask_options(
+            self._options
+        ):
             return False
         absolute_paths = map(Path, stored_settings.get("input_paths", [])[:1])
         existing = [p for p in [database_directory / relative_path, *absolute_paths] if p.exists()]
@@ -60,9 +68,17 @@ class FileFunctionProblem(Problem):
 
     def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
         """Format 1 stored only a hash of the file's bytes."""
-        is_format1 = stored_settings["format"] == 1
-        expected = hash_file(self._path)[:16] if is_format1 else self.fingerprint
+        expected = (
+            hash_file(self._path)[:16] if stored_settings["format"] == 1 else self.fingerprint
+        )
+        if stored_settings["format"] == 2:
+            expected = self._build_fingerprint(
+                compute_code_fingerprint(self._path, is_format2=True).digest
+            )
         return bool(stored_settings["fingerprint"] == expected)
+
+    def _build_fingerprint(self, code_digest: str) -> str:
+        return code_digest
 
     def check_unchanged(self) -> None:
         self._sources.check_unchanged()

@@ -1,18 +1,36 @@
 """Choosing the kind of problem that the options name."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from evohpo.cli.common import registry
+from evohpo.cli.common.documents import read_document
 from evohpo.cli.common.key_values import read_key_values
 from evohpo.cli.common.options import CommandOptions, RunOptions
 from evohpo.cli.problems.built_in import BuiltInProblem, refuse_options
+from evohpo.cli.problems.command.sweep_file import is_sweep
 from evohpo.cli.problems.file_function import FileFunctionProblem
 from evohpo.cli.problems.protocol import ProblemSource
 from evohpo.objectives.errors import InputError
 
 COMMAND_OPTION_NAMES = [option.name for option in fields(CommandOptions)]
+
+Options = TypeVar("Options", bound=RunOptions)
+
+
+def apply_sweep_metric(options: Options) -> Options:
+    """A Weights & Biases sweep names its metric and its goal, which the options may override."""
+    if not options.space or options.space.suffix.lower() not in (".yaml", ".yml"):
+        return options
+    document = read_document(options.space)
+    metric = document.get("metric") if is_sweep(document) else None
+    if not isinstance(metric, dict) or "name" not in metric or options.metric_pattern:
+        return options
+    if options.metric not in (None, [metric["name"]]):
+        return options
+    direction = options.direction or [metric.get("goal", "minimize")]
+    return replace(options, metric=[metric["name"]], direction=direction)
 
 
 def build_problem_source(options: RunOptions) -> ProblemSource:
@@ -33,7 +51,13 @@ def build_problem_source(options: RunOptions) -> ProblemSource:
     from evohpo.cli.problems.command.problem import CommandProblem
 
     _refuse_given(options, [*options.objective_arguments, "objective_option"], "a command")
-    return ProblemSource(partial(CommandProblem, options), {}, None, needs_clean_exit=False)
+    return ProblemSource(
+        partial(CommandProblem, options),
+        {},
+        None,
+        needs_clean_exit=False,
+        grace_seconds=options.grace_seconds,
+    )
 
 
 def _build_built_in_source(name: str, options: RunOptions) -> ProblemSource:
@@ -54,6 +78,7 @@ def _build_function_source(objective: Any, options: RunOptions) -> ProblemSource
             "FILE.py:FUNCTION, MODULE:FUNCTION, or a command with --metric."
         )
     refused_names = [*options.objective_arguments, "space", *COMMAND_OPTION_NAMES]
+    refused_names.remove("metric")  # It names the function's values.
     _refuse_given(options, refused_names, "your own objective")
     keywords = read_key_values("--objective-option", options.objective_option)
     if callable(objective):

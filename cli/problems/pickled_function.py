@@ -12,9 +12,13 @@ from typing import Any
 
 import cloudpickle
 
-from evohpo.cli.problems.code_fingerprint import OWN_PACKAGES, is_installed_file
 from evohpo.cli.problems.file_function import FileFunctionProblem
-from evohpo.cli.problems.objective_options import bind_objective_options, get_option_settings
+from evohpo.cli.problems.module_state import ModuleState, capture_module_state, find_user_file
+from evohpo.cli.problems.objective_options import (
+    bind_objective_options,
+    get_option_settings,
+    record_option_inputs,
+)
 from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
 from evohpo.cli.problems.value_fingerprint import compute_value_fingerprint
 from evohpo.objectives.errors import InputError
@@ -32,13 +36,19 @@ class PickledFunction:
     # The user's file that defines it, if there is one.
     path: Path | None
     module_search_path: list[str]
+    arguments: list[str]
+    # The hashes of what it reads of the user's other modules.
+    input_digests: dict[str, str]
 
     def load_problem(self, options: dict[str, str]) -> Problem:
         return (SourceFunctionProblem if self.path else InMemoryProblem)(self, options)
 
     def unpickle(self) -> ObjectiveFunction:
         sys.path[:0] = self.module_search_path
-        function: ObjectiveFunction = pickle.loads(self.contents)
+        sys.argv = self.arguments
+        contents: tuple[ObjectiveFunction, ModuleState] = pickle.loads(self.contents)
+        function, state = contents
+        state.restore()
         return function
 
 
@@ -46,14 +56,15 @@ def pickle_function(function: ObjectiveFunction) -> PickledFunction:
     """The function's own module goes by value, so that workers see its globals as they are now."""
     definition = _get_definition(function)
     module = sys.modules.get(definition.__module__)
-    path = _find_user_file(definition)
+    path = find_user_file(definition.__module__ or "")
     with _registry_lock:
         is_registered = definition.__module__ in cloudpickle.list_registry_pickle_by_value()
         needs_registration = module is not None and path is not None and not is_registered
         if needs_registration:
             cloudpickle.register_pickle_by_value(module)
         try:
-            contents = cloudpickle.dumps(function)
+            state, input_digests = capture_module_state(function, definition.__module__)
+            contents = cloudpickle.dumps((function, state))
             fingerprint = compute_value_fingerprint(function, definition.__module__)
         except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
             raise InputError(
@@ -64,17 +75,23 @@ def pickle_function(function: ObjectiveFunction) -> PickledFunction:
             if needs_registration:
                 cloudpickle.unregister_pickle_by_value(module)
     name = definition.__name__.strip("<>")
-    return PickledFunction(name, contents, fingerprint, path, list(map(str, sys.path)))
+    return PickledFunction(
+        name, contents, fingerprint, path, list(map(str, sys.path)), sys.argv, input_digests
+    )
 
 
 class SourceFunctionProblem(FileFunctionProblem):
     """Its identity is its file's code, and the values that it has captured."""
 
     def __init__(self, function: PickledFunction, options: dict[str, str]) -> None:
-        super().__init__(str(function.path), function.name, options)
         self._function = function
-        combined = f"{self.fingerprint} {function.fingerprint}".encode()
-        self.fingerprint = hashlib.sha256(combined).hexdigest()[:16]
+        super().__init__(str(function.path), function.name, options)
+        self.input_digests = function.input_digests
+
+    def _build_fingerprint(self, code_digest: str) -> str:
+        return hashlib.sha256(f"{code_digest} {self._function.fingerprint}".encode()).hexdigest()[
+            :16
+        ]
 
     def _load_function(self) -> ObjectiveFunction:
         return self._function.unpickle()
@@ -90,7 +107,9 @@ class InMemoryProblem(Problem):
         self._function, self._options = function, options
         self.name = function.name
         self.fingerprint = function.fingerprint
-        self.input_paths = []
+        self.input_digests = function.input_digests
+        record_option_inputs(self, options)
+        self.input_paths = list(self.named_inputs)
 
     @property
     def code_fingerprint(self) -> str:
@@ -109,13 +128,3 @@ def _get_definition(function: Any) -> Any:
     if isinstance(function, partial):
         return _get_definition(function.func)
     return function if inspect.isroutine(function) else type(function)
-
-
-def _find_user_file(definition: Any) -> Path | None:
-    module_name = definition.__module__ or ""
-    file_name = getattr(sys.modules.get(module_name), "__file__", None)
-    if not file_name or module_name.partition(".")[0] in OWN_PACKAGES:
-        return None
-    path = Path(file_name).resolve()
-    is_source = path.suffix == ".py" and path.is_file()
-    return path if is_source and not is_installed_file(path) else None

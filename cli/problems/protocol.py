@@ -1,12 +1,13 @@
 """What the runner and its workers need of any objective."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.trial import FrozenTrial
 
 from evohpo.objectives.base import DataSummary, Objective, Space
 
@@ -25,6 +26,8 @@ class ProblemSource:
     needs_clean_exit: bool
     # Whether every worker must see all GPUs, since --device names one by its index.
     has_fixed_gpu: bool = False
+    # How long a busy worker has to end its trial after a SIGTERM. None if it is just killed.
+    grace_seconds: float | None = None
 
 
 class Problem(ABC):
@@ -55,6 +58,12 @@ class Problem(ABC):
         self.space: Space = {}
         # Constructor arguments that the problem prescribes, by the sampler's name.
         self.sampler_settings: dict[str, dict[str, Any]] = {}
+        # Files and directories, other than code, that the objective's options name.
+        self.named_inputs: list[Path] = []
+        # The hashes of other inputs, by their names.
+        self.input_digests: dict[str, str] = {}
+        # Values that no stored or printed text may hold.
+        self.secrets: list[str] = []
 
     @abstractmethod
     def get_scoring_settings(self, database_directory: Path) -> dict[str, Any]:
@@ -75,6 +84,14 @@ class Problem(ABC):
 
     def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
         return self.code_fingerprint in (None, stored_settings["fingerprint"])
+
+    def can_rescore(self, trial: FrozenTrial, is_last: bool) -> bool:
+        """Whether a trial that ran under other scoring settings can be scored from its output."""
+        return False
+
+    def describe_first_score(self, trial: FrozenTrial, is_pruning: bool) -> Iterable[str]:
+        """Lines that tell the user where a run's first score came from."""
+        return []
 
     def set_output_directory(self, directory: Path) -> None:  # noqa: B027
         """In a worker, name the directory of the study whose trials follow."""

@@ -10,11 +10,15 @@ CLI_DIRECTORY = Path(__file__).parents[1]
 
 
 class TrialError(Exception):
-    """A failure whose message is the whole reason. An external one is retried."""
+    """A failure whose message is the whole reason. One that a signal caused is retried."""
 
-    def __init__(self, message: str, is_external: bool = False) -> None:
+    def __init__(self, message: str, external_signal: str | None = None) -> None:
         super().__init__(message)
-        self.is_external = is_external
+        self.external_signal = external_signal
+
+
+class UnscoredTrialError(Exception):
+    """The trial ran, but the user must say which number is its score."""
 
 
 def format_traceback(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
+from evohpo.cli.common.redaction import mask_arguments
 from evohpo.cli.reporting import model_sections, search_sections
 from evohpo.cli.reporting.methods import (
     describe_data,
@@ -116,12 +117,15 @@ def _build_methods(
     yield Table(
         [
             ["setting", "value"],
-            *([name, v if isinstance(v, str) else json.dumps(v)] for name, v in entries),
+            *(
+                [name, *mask_arguments([v if isinstance(v, str) else json.dumps(v)])]
+                for name, v in entries
+            ),
         ]
     )
     if columns := (settings["data"] or {}).get("columns"):
         yield f"The model's input columns, in order: {', '.join(columns)}."
     if "command" in settings:
         yield "This command made the study:"
-        yield Code(settings["command"])
+        yield Code(*mask_arguments([settings["command"]]))  # Format 2 stored secrets.
     yield describe_methods(summary, settings, result)

@@ -85,6 +85,13 @@ def format_diagnostics(summary: dict[str, Any]) -> list[str]:
     lines = []
     if reason := summary["stop_reason"]:
         lines.append(f"The study ended because {STOP_REASONS[reason]}.")
+    if count := summary["tied_trials"]:
+        return [*lines, format_tie(count)]
+    if names := summary["ineffective_parameters"]:
+        lines.append(
+            f"{', '.join(names)} had no detectable effect on the score. Check that the objective "
+            f"uses {'it' if len(names) == 1 else 'them'}."
+        )
     for reached in summary["reached_bounds"]:
         side, suggestion = reached["bound"], reached["suggestion"]
         advice = "" if suggestion is None else f", such as to {side} = {suggestion}"
@@ -94,6 +101,13 @@ def format_diagnostics(summary: dict[str, Any]) -> list[str]:
             f"range{advice}."
         )
     return lines
+
+
+def format_tie(trial_count: int) -> str:
+    return (
+        f"All {trial_count} trials tie, so none is better than another. Check that the parameters "
+        "reach the training, and that the right metric is read."
+    )
 
 
 def format_failures(summary: dict[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ import gc
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
@@ -77,8 +77,8 @@ class Database:
     def __repr__(self) -> str:
         return self._displayed_url
 
-    def redact(self, text: str) -> str:
-        return redact_passwords(text, self._secrets)
+    def redact(self, text: str, secrets: Iterable[str] = ()) -> str:
+        return redact_passwords(text, [*self._secrets, *secrets])
 
     def lock(self) -> AbstractContextManager[Any]:
         """A file has no row locks, so commands that share one synchronize by a file lock."""
@@ -90,8 +90,10 @@ class Database:
         paths = [self.file, self.file.resolve().parent] if self.file else []
         return all(os.access(path, os.W_OK) for path in paths)
 
-    def open(self, mode: Literal["create", "write", "read"] = "write") -> Storage:
-        """Only "create" makes a file or a table."""
+    def open(
+        self, mode: Literal["create", "write", "read"] = "write", has_encoded_choices: bool = False
+    ) -> Storage:
+        """Only "create" makes a file or a table. With `has_encoded_choices`, lists are text."""
         create = mode == "create"
         if self.file and not create and not self.file.exists():
             raise InputError(
@@ -103,7 +105,7 @@ class Database:
             )
         try:
             with self.lock() if create else nullcontext():
-                return self._connect(mode)
+                return self._connect(mode, has_encoded_choices)
         except (*STORAGE_EXCEPTIONS, InputError, ImportError, OSError, RuntimeError) as error:
             is_missing_driver = isinstance(error, ImportError)
             hint = " The `cluster` extra has PostgreSQL's drivers." if is_missing_driver else ""
@@ -133,12 +135,15 @@ class Database:
             )
         return optuna.load_study(study_name=name or names[0], storage=storage)
 
-    def _connect(self, mode: str) -> Storage:
-        if self.file is None:
-            return connect_server(self._url, mode)
-        if self.is_journal:
-            return JournalFileStorage(self.file)
-        return connect_sqlite(self._url, self.file, mode, self.is_writable)
+    def _connect(self, mode: str, has_encoded_choices: bool) -> Storage:
+        if self.file and self.is_journal:
+            return JournalFileStorage(self.file, mode != "read", has_encoded_choices)
+        if self.file:
+            storage = connect_sqlite(self._url, self.file, mode, self.is_writable)
+        else:
+            storage = connect_server(self._url, mode)
+        storage.has_encoded_choices = has_encoded_choices
+        return storage
 
 
 def silence_optuna() -> None:

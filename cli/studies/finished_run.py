@@ -27,7 +27,12 @@ def hash_inputs(options: StudyOptions) -> str | None:
     values = {field.name: getattr(options, field.name) for field in fields(options)}
     objective, data = next(iter(options.objective), None), values["data"]
     is_built_in = isinstance(objective, str) and objective in registry.OBJECTIVES
-    if not is_built_in or options.warm_start or not isinstance(data, str | Path | None):
+    if (
+        not is_built_in
+        or options.warm_start
+        or options.depends_on
+        or not isinstance(data, str | Path | None)
+    ):
         return None
     paths = [Path(values[name]) for name in PATH_OPTIONS if values[name] not in NON_PATHS]
     try:

@@ -23,6 +23,8 @@ from evohpo.cli.studies.compatibility import (
     is_same_run_on_other_data,
 )
 from evohpo.cli.studies.database import Database
+from evohpo.cli.studies.inputs import StudyInputs
+from evohpo.cli.studies.rescoring import accepts_new_scoring
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.cli.studies.warm_start import name_warm_start
 
@@ -67,22 +69,29 @@ def choose_study_name(
     problem: Problem,
     database_directory: Path,
     options: RunOptions,
+    inputs: StudyInputs,
     emit: Callback,
 ) -> str:
     """Return the name of the unnamed study that these settings resume, or a new name."""
     if not problem.is_resumable_without_name:
         return _hash_study_name(problem, settings, settings["id"])
     studies = _list_unnamed_studies(storage, settings, problem, options)
-    related = [n for n, s in studies.items() if problem.is_same_objective(s, database_directory)]
-    unchanged = [name for name in related if problem.has_same_code(studies[name])]
+    related = [
+        name
+        for name, stored in studies.items()
+        if problem.is_same_objective(stored, database_directory)
+        or accepts_new_scoring(stored, settings, options.directions)
+    ]
+    unchanged = [name for name in related if not describe_change(problem, inputs, studies[name])]
     if unchanged or (related and options.allow_code_change):
         return (unchanged or related)[-1]
     if related:
+        change = describe_change(problem, inputs, studies[related[-1]])
         emit(
             Message(
-                f"The objective's code, or a value that it captures, has changed since study "
-                f"{related[-1]!r}, so a new study starts. --allow-code-change would continue it, "
-                f"and --warm-start {related[-1]} would learn from it."
+                f"Since study {related[-1]!r}, {change}, so a new study starts. "
+                f"--allow-code-change would continue it, and --warm-start {related[-1]} would "
+                "learn from it."
             )
         )
     for name, stored in studies.items():
@@ -100,6 +109,15 @@ def choose_study_name(
     while name in studies:
         name = _hash_study_name(problem, settings, name)
     return name
+
+
+def describe_change(problem: Problem, inputs: StudyInputs, stored: dict[str, Any]) -> str | None:
+    """What has changed since a study with the `stored` settings, as a clause."""
+    if names := inputs.find_changes(stored):
+        return f"{' and '.join(names)} {'has' if len(names) == 1 else 'have'} changed"
+    if not problem.has_same_code(stored):
+        return "the objective's code, or a value that it captures, has changed"
+    return None
 
 
 def _hash_study_name(problem: Problem, settings: dict[str, Any], *salt: str) -> str:

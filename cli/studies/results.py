@@ -97,7 +97,13 @@ def remove_partial_results(study: optuna.Study, database: Database) -> None:
 
 def get_study_directory(study: optuna.Study, database: Database) -> Path:
     study_id = read_settings(study)["id"]
-    return database.output_directory / f"{slugify(study.study_name)}-{study_id}"
+    directory = database.output_directory / f"{slugify(study.study_name)}-{study_id}"
+    # A renamed study keeps its files.
+    return (
+        directory
+        if directory.exists()
+        else next(database.output_directory.glob(f"*-{study_id}"), directory)
+    )
 
 
 def save_final_model(

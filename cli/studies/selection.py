@@ -10,7 +10,9 @@ from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.trial import FrozenTrial
 
 from evohpo.cli.common.process_tree import join_command
+from evohpo.cli.common.redaction import mask_arguments
 from evohpo.cli.studies.attributes import (
+    read_result,
     read_settings,
 )
 from evosampler._recommendation import (
@@ -54,7 +56,9 @@ def get_recommendations(study: optuna.Study, count: int | None = None) -> list[d
         trials, space = study.get_trials(deepcopy=False), get_current_space(study)
         estimates = [
             Estimate(r.trial, r.estimated_value, r.credible_interval, r.method)
-            for r in rank_recommendations(trials, study.direction, count or 1, space)
+            for r in rank_recommendations(
+                trials, study.direction, count or 1, space, needs_evidence(study)
+            )
         ]
     is_command = "metric_reduction" in scoring
     return [
@@ -64,15 +68,35 @@ def get_recommendations(study: optuna.Study, count: int | None = None) -> list[d
             "estimated_value": value,
             "credible_interval": list(interval) if interval else None,
             "method": method,
-            "user_attrs": trial.user_attrs,
+            "user_attrs": _mask_command(trial.user_attrs),
             **(
-                {"command": join_command(trial.user_attrs["command"])}
+                {"command": join_command(mask_arguments(trial.user_attrs["command"]))}
                 if is_command and "command" in trial.user_attrs
                 else {}
             ),
         }
         for trial, value, interval, method in estimates
     ]
+
+
+def needs_evidence(study: optuna.Study) -> bool:
+    """Whether only a repeated run can overrule the best score.
+
+    The papers never do. A model of format 2 keeps the recommendation from which it was trained.
+    """
+    is_paper = read_settings(study).get("scoring", {}).get("protocol") == "paper"
+    return not is_paper and read_result(study).get("format") != 2
+
+
+def _mask_command(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 stored a script's arguments with their secrets."""
+    command = attributes.get("command")
+    is_arguments = isinstance(command, list) and all(isinstance(item, str) for item in command)
+    return (
+        attributes | {"command": mask_arguments(attributes["command"])}
+        if is_arguments
+        else attributes
+    )
 
 
 def get_current_space(study: optuna.Study) -> dict[str, BaseDistribution]:

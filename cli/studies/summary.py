@@ -11,6 +11,7 @@ from evohpo.cli.studies.attributes import read_result, read_settings
 from evohpo.cli.studies.bounds import find_reached_bounds
 from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.failures import group_failures
+from evohpo.cli.studies.parameter_checks import count_tied_trials
 from evohpo.cli.studies.selection import get_best_trials, get_recommendations
 from evohpo.cli.studies.trial_counts import count_states
 
@@ -34,6 +35,8 @@ def build_summary(study: optuna.Study, database: Database) -> dict[str, Any]:
         "stop_reason": settings.get("stop_reason"),
         "failures": group_failures(trials),
         "reached_bounds": list(find_reached_bounds(study)),
+        "tied_trials": count_tied_trials(trials),
+        "ineffective_parameters": settings.get("ineffective_parameters", []),
         "data": settings.get("data"),
     }
     if len(study.directions) > 1:

@@ -1,14 +1,21 @@
-"""Printing the results of `inspect`, `studies` and `recommend`."""
+"""Printing the results of `inspect`, `studies`, `trials` and `recommend`."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from evohpo.cli.reporting.summary import format_count, format_param, format_recommended_value
-from evohpo.cli.terminal.output import print_json, print_result, render_table
+from evohpo.cli.reporting.summary import (
+    format_count,
+    format_param,
+    format_params,
+    format_recommended_value,
+    format_tie,
+)
+from evohpo.cli.terminal.output import print_json, print_message, print_result, render_table
 
 if TYPE_CHECKING:
     from evohpo.cli.api.listing import StudyEntry
     from evohpo.cli.api.recommend import StudyRecommendations
+    from evohpo.cli.api.trials import TrialEntry
     from evohpo.objectives.base import DataSummary
 
 
@@ -49,12 +56,32 @@ def print_studies(entries: "list[StudyEntry]", as_json: bool) -> None:
     print_result("\n".join(render_table([header, *rows])) if rows else "There is no study.")
 
 
+def print_trials(entries: "list[TrialEntry]", as_json: bool) -> None:
+    if as_json:
+        print_json(list(map(vars, entries)))
+        return
+    # Rich would take a second for each thousand rows.
+    lines = [f"{'trial':>6}  {'state':11}  {'step':>6}  {'value':12}  parameters"]
+    for entry in entries:
+        values = entry.value if isinstance(entry.value, list) else [entry.value]
+        value, step = (
+            ", ".join(map(_format_best_value, values)),
+            "-" if entry.step is None else entry.step,
+        )
+        params = format_params(entry.params)
+        lines.append(f"{entry.trial:6}  {entry.state:11}  {step:>6}  {value:12}  {params}")
+    print_result("\n".join(lines) if entries else "There is no trial.")
+
+
 def print_recommendations(result: "StudyRecommendations", as_json: bool) -> None:
     if as_json:
+        if result.tied_count:
+            print_message(format_tie(result.tied_count))
         print_json(result.document)
         return
     front = f": {format_count(len(result.trials), 'trial')} of the Pareto front"
     lines = [f"Study {result.study_name}{front if result.is_front else ''}"]
+    lines += [format_tie(result.tied_count)] if result.tied_count else []
     if not result.is_front and result.trials[0]["trial"] != result.best_score_trial:
         lines.append(f"The best score, trial {result.best_score_trial}'s, was probably lucky.")
     for trial in result.trials:

@@ -1,7 +1,7 @@
 """Filling in a command's arguments."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -13,8 +13,10 @@ from evohpo.cli.problems.command.placeholders import (
 )
 from evohpo.objectives.errors import InputError
 
-PROVIDED_PATHS = ("config_path", "trial_directory")
+PROVIDED_PATHS = ("config_path", "trial_directory", "checkpoint_directory")
 FLAG_MODE = "flag"
+# This whole argument stands for every parameter, as --name=value.
+ALL_PARAMETERS: Template = [Placeholder("args", None)]
 FLAG = re.compile(r"--?[^\W\d][\w.-]*")
 ASSIGNMENT = re.compile(r"[^-=][^=]*=")
 
@@ -24,9 +26,23 @@ def fill_arguments(templates: list[Template], values: Mapping[str, Any]) -> list
     return [
         argument
         for index, template in enumerate(templates)
-        if _is_active(template, values) and not _is_orphaned(templates[index:], values)
+        if _is_active(template, values) and not _has_only_inactive_values(templates[index:], values)
         for argument in _fill_argument(template, values)
     ]
+
+
+def expand_all_parameters(templates: list[Template], names: Collection[str]) -> list[Template]:
+    expansion: list[Template] = [[f"--{name}=", Placeholder(name, None)] for name in names]
+    is_reserved = "args" not in names
+    return [
+        t
+        for template in templates
+        for t in (expansion if template == ALL_PARAMETERS and is_reserved else [template])
+    ]
+
+
+def fill_text(template: Template, values: Mapping[str, Any]) -> str:
+    return "".join(_fill_part(part, values) for part in template)
 
 
 def check_conditional_arguments(
@@ -47,7 +63,7 @@ def _is_active(template: Template, values: Mapping[str, Any]) -> bool:
     return all(placeholder.name in values for placeholder in list_placeholders(template))
 
 
-def _is_orphaned(templates: list[Template], values: Mapping[str, Any]) -> bool:
+def _has_only_inactive_values(templates: list[Template], values: Mapping[str, Any]) -> bool:
     """Whether `templates` starts with a flag whose values are all inactive."""
     flag, *following = templates
     if len(flag) != 1 or not FLAG.fullmatch(_get_prefix(flag)):
@@ -80,7 +96,7 @@ def _fill_argument(template: Template, values: Mapping[str, Any]) -> list[str]:
             return []
         if isinstance(value, list):
             return list(map(format_value, value))
-    return ["".join(_fill_part(part, values) for part in template)]
+    return [fill_text(template, values)]
 
 
 def _fill_part(part: str | Placeholder, values: Mapping[str, Any]) -> str:

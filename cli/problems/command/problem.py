@@ -2,29 +2,54 @@
 
 import hashlib
 import json
+import math
 import os
+import re
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution
+from optuna.trial import FrozenTrial
 
 from evohpo.cli.common import registry
 from evohpo.cli.common.options import RunOptions
 from evohpo.cli.common.process_tree import adopt_orphans
-from evohpo.cli.problems.code_fingerprint import SourceFiles
-from evohpo.cli.problems.command.arguments import FLAG_MODE, check_conditional_arguments
+from evohpo.cli.common.redaction import find_secrets, mask_arguments
+from evohpo.cli.problems.code_fingerprint import SourceFiles, compute_code_fingerprint
+from evohpo.cli.problems.command.arguments import (
+    FLAG_MODE,
+    check_conditional_arguments,
+    expand_all_parameters,
+)
 from evohpo.cli.problems.command.config_template import ConfigTemplate
-from evohpo.cli.problems.command.evaluation import CONFIG_NAME, PROVIDED_NAMES, Command
-from evohpo.cli.problems.command.metrics import compile_metric_name, compile_metric_pattern
+from evohpo.cli.problems.command.early_stopping import SourceHints
+from evohpo.cli.problems.command.evaluation import (
+    CHECKPOINT_NAME,
+    CONFIG_NAME,
+    LOG_FILE,
+    PROVIDED_NAMES,
+    SCORE_LINE_KEY,
+    Command,
+    Constraint,
+)
+from evohpo.cli.problems.command.metrics import Metric
+from evohpo.cli.problems.command.named_files import NamedFiles, find_local_module
 from evohpo.cli.problems.command.placeholders import Placeholder, list_placeholders, parse_template
+from evohpo.cli.problems.command.scoring import REDUCTIONS, AmbiguousScoreError
 from evohpo.cli.problems.command.space import read_space
-from evohpo.cli.problems.modules import find_module_file
+from evohpo.cli.problems.command.trial_output import MetricSettings, TrialOutput
 from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
 from evohpo.objectives.errors import InputError
+
+CONSTRAINT = re.compile(r"\s*(.+?)\s*([<>])=\s*(\S+)\s*")
+CONFIG_SUFFIXES, MAX_CONFIG_BYTES = (".json", ".toml", ".yaml", ".yml"), 2**20
+MAX_COMPARED_LOGS = 20
 
 
 class CommandProblem(Problem):
@@ -32,48 +57,103 @@ class CommandProblem(Problem):
         super().__init__()
         if not options.space:
             raise InputError("A command needs --space FILE.toml, with its parameters' ranges.")
-        arguments = _split_arguments(options.objective)
+        self._arguments = arguments = _split_arguments(options.objective)
         config = ConfigTemplate(options.config_template) if options.config_template else None
+        space, texts = read_space(options.space), [config.text] if config else []
+        choices = [c for d in space.distributions.values() for c in getattr(d, "choices", ())]
+        files = NamedFiles.find(arguments, [*texts, *(c for c in choices if isinstance(c, str))])
+        self._sources = SourceFiles(files.scripts)
+        self.secrets = find_secrets([*arguments, *texts])
+        templates = expand_all_parameters(list(map(parse_template, arguments)), space.distributions)
+        constraints = list(map(_parse_constraint, options.constraint or []))
         self._command = command = Command(
-            templates=list(map(parse_template, arguments)),
+            templates=templates,
             config=config,
-            space=read_space(options.space),
-            patterns=_compile_patterns(options),
-            reduction=options.metric_reduction or "last",
+            space=space,
+            settings=MetricSettings(
+                objectives=_compile_metrics(options),
+                constraints=[Metric.from_name(constraint.name) for constraint in constraints],
+                reduction=options.metric_reduction or "auto",
+                hints=SourceHints.from_texts([*arguments, *texts, *self._read_texts(files)]),
+            ),
+            metric_file=parse_template(options.metric_file) if options.metric_file else None,
+            constraints=constraints,
+            grace_seconds=options.grace_seconds,
+            uses_checkpoints=any(
+                placeholder.name == CHECKPOINT_NAME
+                for placeholder in list_placeholders(*templates, *(config.lines if config else []))
+            ),
+            secrets=self.secrets,
         )
         _check_placeholders(command)
-        check_conditional_arguments(command.templates, command.space.conditions)
-        _check_metrics(command, options.directions)
-        script_paths = _find_scripts(arguments)
-        self._sources = SourceFiles(script_paths)
-        self._metric_patterns = options.metric_pattern
+        omissible = [n for n, d in space.distributions.items() if None in getattr(d, "choices", ())]
+        check_conditional_arguments(templates, [*space.conditions, *omissible])
+        _check_metrics(command, options)
+        self._options = options
         self._output_directory = Path()
-        self.name = (script_paths or [Path(arguments[0])])[0].stem
-        self.space = command.space.distributions
-        self.metric_names = list(command.patterns)
-        record = [
-            arguments,
-            config and config.text,
-            command.space.conditions,
-            self._sources.digests,
-        ]
-        text = json.dumps(record, sort_keys=True)
-        self.fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
-        self.input_paths = [*self._sources.paths, options.space.resolve()]
+        self._direct_scripts = _find_direct_scripts(arguments)
+        self.name = (self._direct_scripts or [Path(arguments[0])])[0].stem
+        self.space = space.distributions
+        self.metric_names = [metric.name for metric in command.settings.objectives]
+        self.fingerprint = self._hash_record(
+            mask_arguments(arguments), mask_arguments(texts), self._sources.digests
+        )
+        self.named_inputs = [path for path in files.others if path != options.space.resolve()]
+        self.input_paths = [*self._sources.paths, options.space.resolve(), *files.others]
         self.input_paths += [config.path] if config else []
-        self.input_paths += _list_named_files(arguments)
 
     def get_scoring_settings(self, database_directory: Path) -> dict[str, Any]:
+        options = self._options
+        optional = {"metric_file": options.metric_file, "constraints": options.constraint}
         return {
             "objective": f"command {self.name}",
             "metric": self.metric_names,
-            "metric_pattern": self._metric_patterns,
-            "metric_reduction": self._command.reduction,
+            "metric_pattern": options.metric_pattern,
+            "metric_reduction": self._command.settings.reduction,
+            **{key: value for key, value in optional.items() if value},
         }
+
+    def is_same_objective(self, stored_settings: dict[str, Any], database_directory: Path) -> bool:
+        """Format 2 took the last line by default, which may or may not be today's score."""
+        scoring, stored = self.get_scoring_settings(database_directory), stored_settings["scoring"]
+        is_former_default = stored_settings["format"] < 3 and not self._options.metric_reduction
+        if is_former_default and stored == scoring | {"metric_reduction": "last"}:
+            logs = database_directory.glob(f"*/*-{stored_settings['id']}/trial-*/{LOG_FILE}")
+            return all(map(self._is_scored_by_last_line, sorted(logs)[:MAX_COMPARED_LOGS]))
+        return bool(stored == scoring)
 
     @property
     def code_fingerprint(self) -> str:
         return self.fingerprint
+
+    def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
+        if stored_settings["format"] > 2:
+            return super().has_same_code(stored_settings)
+        digests = [
+            compute_code_fingerprint(p, is_format2=True).digest
+            for p in dict.fromkeys(self._direct_scripts)
+        ]
+        texts = [self._command.config.text] if self._command.config else []
+        return bool(
+            stored_settings["fingerprint"] == self._hash_record(self._arguments, texts, digests)
+        )
+
+    def can_rescore(self, trial: FrozenTrial, is_last: bool) -> bool:
+        """A metric file that all trials share holds only the last one's values."""
+        template = self._command.metric_file
+        has_own_output = not template or any(list_placeholders(template))
+        return Path(trial.user_attrs.get("log", "")).is_file() and (has_own_output or is_last)
+
+    def describe_first_score(self, trial: FrozenTrial, is_pruning: bool) -> Iterator[str]:
+        if source := trial.user_attrs.get(SCORE_LINE_KEY):
+            name = self._command.settings.objectives[0].name
+            yield f"Trial {trial.number} has {name} {trial.values[0]:.6g}, {source}"
+        if is_pruning and len(trial.values) == 1 and len(trial.intermediate_values) < 2:
+            yield (
+                "The metric came only once, so there are no steps to prune on. Print it after each "
+                "epoch, or give --metric-file. Lightning's progress bar prints only once when it "
+                "is piped: give --metric-file with the metrics.csv of its CSVLogger."
+            )
 
     def check_unchanged(self) -> None:
         self._sources.check_unchanged()
@@ -92,6 +172,34 @@ class CommandProblem(Problem):
     def _evaluate(self, trial: optuna.Trial) -> list[float]:
         return self._command.evaluate(trial, self._output_directory / f"trial-{trial.number}")
 
+    def _read_texts(self, files: NamedFiles) -> Iterator[str]:
+        configs = [
+            p
+            for path in files.others
+            for p in [path, *path.rglob("*")]
+            if p.suffix in CONFIG_SUFFIXES
+        ]
+        for path in [*self._sources.paths, *files.shell_scripts, *configs]:
+            if path.is_file() and path.stat().st_size < MAX_CONFIG_BYTES:
+                yield path.read_text(errors="replace")
+
+    def _hash_record(self, arguments: list[str], texts: list[str], digests: list[str]) -> str:
+        record = [arguments, next(iter(texts), None), self._command.space.conditions, digests]
+        return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _is_scored_by_last_line(self, log_path: Path) -> bool:
+        directions = self._options.directions or ["minimize"] * len(
+            self._command.settings.objectives
+        )
+        output = TrialOutput(self._command.settings, None, None)
+        output.read_log(log_path)
+        output.finish()
+        try:
+            scores = output.compute_scores([1 if d == "minimize" else -1 for d in directions])
+        except AmbiguousScoreError:
+            return False
+        return not any(score and score.explanation for score in scores)
+
 
 def _split_arguments(arguments: list[str]) -> list[str]:
     """A whole command can also be one string, which is split before any value is filled in."""
@@ -109,26 +217,44 @@ def _split_arguments(arguments: list[str]) -> list[str]:
         raise InputError(f"Cannot split the command {arguments[0]!r}: {error}.") from None
 
 
-def _compile_patterns(options: RunOptions) -> dict[str, Any]:
+def _compile_metrics(options: RunOptions) -> list[Metric]:
     names, patterns = options.metric_names, options.metric_pattern or []
-    if not all(names) or len(set(names)) < len(names):
-        raise InputError(f"--metric needs distinct names, not {names}.")
     if not patterns:
-        return {name: compile_metric_name(name) for name in names}
+        return list(map(Metric.from_name, names))
+    if options.metric_file:
+        raise InputError("--metric-file takes --metric NAME, and no --metric-pattern.")
     if len(patterns) != (len(names) or 1):
         raise InputError("Give one --metric NAME for each --metric-pattern.")
-    return dict(zip(names or ["value"], map(compile_metric_pattern, patterns), strict=True))
+    return list(map(Metric.from_pattern, names or ["value"], patterns))
 
 
-def _check_metrics(command: Command, directions: list[str]) -> None:
-    registry.check_name("--metric-reduction", command.reduction, ["last", "best"])
-    if directions and len(directions) != len(command.patterns):
-        raise InputError(f"Give one --direction for each metric: {', '.join(command.patterns)}.")
-    if command.reduction == "best" and len(command.patterns) > 1:
+def _parse_constraint(text: str) -> Constraint:
+    with suppress(ValueError):
+        if (match := CONSTRAINT.fullmatch(text)) and math.isfinite(limit := float(match[3])):
+            return Constraint(match[1], 1 if match[2] == "<" else -1, limit)
+    raise InputError(
+        f"--constraint takes 'NAME<=NUMBER' or 'NAME>=NUMBER', in quotes, not {text!r}."
+    )
+
+
+def _check_metrics(command: Command, options: RunOptions) -> None:
+    reduction, names = command.settings.reduction, [m.name for m in command.settings.objectives]
+    registry.check_name("--metric-reduction", reduction, REDUCTIONS)
+    if options.directions and len(options.directions) != len(names):
+        raise InputError(f"Give one --direction for each metric: {', '.join(names)}.")
+    if reduction == "best" and len(names) > 1:
         raise InputError(
             "--metric-reduction best takes one metric: the best values of several come from "
             "different steps, and no one model has them all."
         )
+    is_parallel = (options.n_workers or 1) > 1 or options.scheduler
+    if command.metric_file and is_parallel and not any(list_placeholders(command.metric_file)):
+        raise InputError(
+            "Parallel trials would mix their values in one --metric-file. Have the script write "
+            "it under {trial_directory}."
+        )
+    if options.keep_checkpoints is not None and not command.uses_checkpoints:
+        raise InputError(f"--keep-checkpoints needs {{{CHECKPOINT_NAME}}} in the command.")
 
 
 def _check_placeholders(command: Command) -> None:
@@ -138,7 +264,7 @@ def _check_placeholders(command: Command) -> None:
         raise InputError(f"{min(reserved)} is provided by evohpo, and cannot be a parameter.")
     in_arguments = list(list_placeholders(*command.templates))
     in_config = list(list_placeholders(*config.lines)) if config else []
-    for placeholder in in_arguments + in_config:
+    for placeholder in [*in_arguments, *in_config, *list_placeholders(command.metric_file or [])]:
         if placeholder.name not in [*space, *provided]:
             raise InputError(
                 f"Unknown placeholder {{{placeholder.name}}}. Choose from: "
@@ -163,19 +289,14 @@ def _check_mode(placeholder: Placeholder, distribution: Any, is_in_config: bool)
         )
 
 
-def _find_scripts(arguments: list[str]) -> list[Path]:
-    """The Python files that the command names, by path or after -m."""
-    paths = []
+def _find_direct_scripts(arguments: list[str]) -> list[Path]:
+    """The Python files that are whole arguments, by path or after -m."""
+    paths: list[Path] = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
+        name = argument.rpartition("=")[2]
         if previous in ("-m", "--module"):
-            module_path = find_module_file(f"{argument}.__main__") or find_module_file(argument)
-            paths += [module_path] if module_path and module_path.is_relative_to(Path.cwd()) else []
-        else:
-            paths += [path for path in _list_named_files([argument]) if path.suffix == ".py"]
+            paths += filter(None, [find_local_module(argument)])
+        # Unlike `Path.is_file`, this accepts an argument that is too long for a file name.
+        elif name.endswith(".py") and os.path.isfile(name):  # noqa: PTH113
+            paths.append(Path(name).resolve())
     return paths
-
-
-def _list_named_files(arguments: list[str]) -> list[Path]:
-    # Unlike `Path.is_file`, this accepts an argument that is too long for a file name.
-    names = (argument.rpartition("=")[2] for argument in arguments)
-    return [Path(name).resolve() for name in names if os.path.isfile(name)]  # noqa: PTH113

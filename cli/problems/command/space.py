@@ -1,4 +1,4 @@
-"""A command's whole search space, read from a TOML file."""
+"""A command's whole search space, read from a TOML or YAML file."""
 
 import math
 import warnings
@@ -16,13 +16,18 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from evohpo.cli.common.documents import read_document
+from evohpo.cli.problems.command.sweep_file import is_sweep, translate_parameters
 from evohpo.objectives.base import Space, suggest_value
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.space_file import check_range_keys, read_toml
+from evohpo.objectives.settings_file import read_toml
+from evohpo.objectives.space_file import check_range_keys
 from evosampler._optuna.private import contains
 
 # A table with one of these keys is a parameter. Any other table is a prefix of dotted names.
 PARAMETER_KEYS = {"low", "high", "choices", "when"}
+# The choice that leaves the argument out. It is stored as None.
+OMIT_CHOICE = {"omit": True}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class ConditionalSpace:
     conditions: dict[str, dict[str, list[Any]]]
 
     def suggest_params(self, trial: optuna.Trial) -> dict[str, Any]:
-        """Return the active parameters."""
+        """Return the active parameters, less those that are left out."""
         params: dict[str, Any] = {}
         for name, distribution in self.distributions.items():
             requirements = self.conditions.get(name, {}).items()
@@ -42,13 +47,27 @@ class ConditionalSpace:
             ):
                 with warnings.catch_warnings(action="ignore"):  # Optuna warns of list choices.
                     params[name] = suggest_value(trial, name, distribution)
-        return params
+        return {name: value for name, value in params.items() if value is not None}
+
+
+def read_space_document(path: Path) -> dict[str, Any]:
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    document = read_document(path) if is_yaml else read_toml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold a table of parameters.")
+    return document
 
 
 def read_space(path: Path) -> ConditionalSpace:
     distributions: Space = {}
     conditions = {}
-    for name, entry in flatten_names(read_toml(path), PARAMETER_KEYS):
+    document = read_space_document(path)
+    entries = (
+        translate_parameters(path, document)
+        if is_sweep(document)
+        else flatten_names(document, PARAMETER_KEYS)
+    )
+    for name, entry in entries:
         try:
             if name in distributions:
                 raise ValueError("it is defined twice.")
@@ -88,7 +107,9 @@ def _build_distribution(entry: Any) -> BaseDistribution:
         entry = entry["choices"]
     if isinstance(entry, dict):
         return _build_range(entry)
-    choices = entry if isinstance(entry, list) else [entry]
+    choices = [
+        None if c == OMIT_CHOICE else c for c in (entry if isinstance(entry, list) else [entry])
+    ]
     for index, choice in enumerate(choices):
         _check_choice(choice)
         if choice in choices[:index]:
@@ -100,7 +121,7 @@ def _check_choice(choice: Any) -> None:
     if isinstance(choice, list):
         for item in choice:
             _check_choice(item)
-    elif not isinstance(choice, str | int | float):
+    elif not isinstance(choice, str | int | float | None):
         raise ValueError(f"the choice {choice} must be a number, a string, a boolean or a list.")
 
 
@@ -113,6 +134,12 @@ def _build_range(entry: dict[str, Any]) -> BaseDistribution:
         if type(value) not in (int, float) or not math.isfinite(value):
             raise ValueError(f"{key} is {value!r}, but must be a finite number, without quotes.")
     is_integer = all(isinstance(value, int) for value in numbers.values())
+    if is_integer and numbers in ({"low": 0, "high": 1}, {"low": -1, "high": 1}):
+        low = entry["low"]
+        raise ValueError(
+            f"is it a fraction, or an integer? Write low = {low}.0, high = 1.0 for a fraction, or "
+            f"the choices {list(range(low, 2))}, or add step = 1."
+        )
     return IntDistribution(**entry) if is_integer else FloatDistribution(**entry)
 
 

@@ -11,13 +11,14 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from evosampler._optuna.private import get_enqueued_params
 
 # The system attribute of a trial that evohpo started. Its value is the id of the job.
 OWNER_KEY = "evohpo:started"
+# A job can be preempted many times in one training.
+MAX_RETRIES = 100
 # optuna-dashboard joins the values of a figure's numbered keys.
 DASHBOARD_FIGURE_KEY, DASHBOARD_CHUNK_LENGTH = "dashboard:plot_data:{}:", 2045
 
@@ -85,16 +86,12 @@ def get_study_id(study: optuna.Study) -> int:
     return study._study_id
 
 
-def is_retry(storage: BaseStorage, trial_id: int) -> bool:
-    return "failed_trial" in storage.get_trial_system_attrs(trial_id)
-
-
 def enqueue_retry(study: optuna.Study, trial: FrozenTrial) -> None:
-    """Queue the trial's configuration once more, if it has one and is not itself a retry."""
+    """Queue the trial's configuration once more, if it has one."""
     if trial.params or get_enqueued_params(trial):
         trial.system_attrs.pop(OWNER_KEY, None)
         with warnings.catch_warnings(action="ignore"):  # Optuna calls this experimental.
-            optuna.storages.RetryHeartbeatStaleTrialCallback(max_retry=1)(study, trial)
+            optuna.storages.RetryHeartbeatStaleTrialCallback(max_retry=MAX_RETRIES)(study, trial)
 
 
 def get_constraint_attributes(trial: FrozenTrial) -> dict[str, Any]:

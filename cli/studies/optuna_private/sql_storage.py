@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ import optuna
 import sqlalchemy
 from optuna.distributions import (
     BaseDistribution,
-    check_distribution_compatibility,
     distribution_to_json,
     json_to_distribution,
 )
@@ -22,6 +21,7 @@ from optuna.storages._rdb.storage import _VersionManager
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import bindparam, orm, select
 
+from evohpo.cli.studies.optuna_private.choices import decode_choices, encode_choices
 from evohpo.objectives.errors import InputError
 
 # Below every database's limit on the variables of one statement.
@@ -37,14 +37,6 @@ def _select_rows(table_name: str, *column_names: str) -> Any:
     statement = select(table.c.trial_id, *(table.c[name] for name in column_names))
     statement = statement.where(table.c.trial_id.in_(bindparam("ids", expanding=True)))
     return statement.order_by(*table.primary_key)
-
-
-def _write_attribute(table_name: str) -> Any:
-    table = TABLES[table_name]
-    update = table.update().where(
-        table.c.trial_id == bindparam("id"), table.c.key == bindparam("name")
-    )
-    return update.values(value_json=bindparam("text")), table.insert()
 
 
 SELECT_ANY_TRIAL = select(
@@ -64,20 +56,23 @@ SELECT_STEPS = _select_rows(
     "trial_intermediate_values", "step", "intermediate_value", "intermediate_value_type"
 )
 SELECT_STATE = select(TRIALS.state).where(TRIALS.trial_id == bindparam("id"))
-INSERT_PARAM = TABLES["trial_params"].insert()
 INSERT_STEPS = TABLES["trial_intermediate_values"].insert()
-WRITE_USER_ATTRIBUTE = _write_attribute("trial_user_attributes")
-WRITE_SYSTEM_ATTRIBUTE = _write_attribute("trial_system_attributes")
 REVISIONS = sqlalchemy.Table(
     "alembic_version",
     sqlalchemy.MetaData(),
     sqlalchemy.Column("version_num", sqlalchemy.String(32), primary_key=True),
 )
 
-_parse_distribution = lru_cache(4096)(json_to_distribution)
+
+@lru_cache(4096)
+def _parse_distribution(text: str, is_encoded: bool) -> BaseDistribution:
+    return json_to_distribution(encode_choices(text) if is_encoded else decode_choices(text))
 
 
 class SqlStorage(optuna.storages.RDBStorage):
+    # Whether trials are read with their list choices as text, for the dashboard.
+    has_encoded_choices = False
+
     def __init__(self, url: str, engine_options: dict[str, Any], may_create: bool) -> None:
         self.url, self.engine_kwargs = url, engine_options
         self.engine = sqlalchemy.create_engine(url, **engine_options)
@@ -132,52 +127,44 @@ class SqlStorage(optuna.storages.RDBStorage):
         with self._begin_update(trial_id) as connection:
             connection.execute(INSERT_STEPS, rows)
 
-    def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
-        self._set_attribute(WRITE_USER_ATTRIBUTE, trial_id, key, value)
-
-    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        self._set_attribute(WRITE_SYSTEM_ATTRIBUTE, trial_id, key, value)
-
     def get_trial(self, trial_id: int) -> FrozenTrial:
         with self._begin() as connection:
             if (row := connection.execute(SELECT_TRIAL, {"id": trial_id}).first()) is None:
                 raise KeyError(models.NOT_FOUND_MSG)
             trial = _build_empty_trial(*row)
-            _fill_trials(connection, {trial_id: trial}, [trial_id])
+            _fill_trials(connection, {trial_id: trial}, [trial_id], self.has_encoded_choices)
         return trial
 
     def get_trial_system_attrs(self, trial_id: int) -> dict[str, Any]:
         with self._begin() as connection:
-            rows = connection.execute(SELECT_SYSTEM_ATTRIBUTES, {"ids": [trial_id]})
+            rows = connection.execute(SELECT_SYSTEM_ATTRIBUTES, {"ids": [trial_id]}).all()
+            if not rows and connection.scalar(SELECT_STATE, {"id": trial_id}) is None:
+                raise KeyError(models.NOT_FOUND_MSG)
             return {key: json.loads(text) for _, key, text in rows}
 
-    def _set_trial_param(
+    def _set_trial_param_without_commit(
         self,
+        session: Any,
         trial_id: int,
-        name: str,
-        value: float,
+        param_name: str,
+        param_value_internal: float,
         distribution: BaseDistribution,
-        previous: BaseDistribution | None,
+        previous_distribution: BaseDistribution | None = None,
     ) -> None:
-        if previous is None:
-            return super()._set_trial_param(trial_id, name, value, distribution, previous)
-        check_distribution_compatibility(previous, distribution)
-        row = {
-            "trial_id": trial_id,
-            "param_name": name,
-            "param_value": value,
-            "distribution_json": distribution_to_json(distribution),
-        }
-        with self._begin_update(trial_id) as connection:
-            connection.execute(INSERT_PARAM, row)
-        return None
-
-    def _set_attribute(self, statements: Any, trial_id: int, key: str, value: Any) -> None:
-        update, insert = statements
-        text = json.dumps(value)
-        with self._begin_update(trial_id) as connection:
-            if not connection.execute(update, {"id": trial_id, "name": key, "text": text}).rowcount:
-                connection.execute(insert, {"trial_id": trial_id, "key": key, "value_json": text})
+        write = partial(
+            super()._set_trial_param_without_commit,
+            session,
+            trial_id,
+            param_name,
+            param_value_internal,
+        )
+        encoded = _parse_distribution(distribution_to_json(distribution), True)
+        if encoded == distribution:
+            return write(distribution, previous_distribution)
+        try:
+            return write(encoded)
+        except ValueError:  # A study of format 2 has the lists themselves.
+            return write(distribution)
 
     @contextmanager
     def _begin(self) -> Iterator[sqlalchemy.Connection]:
@@ -220,7 +207,12 @@ class SqlStorage(optuna.storages.RDBStorage):
                 self.get_study_name_from_id(study_id)  # Raises KeyError if there is no such study.
             trial_ids = list(trials)
             for start in range(0, len(trial_ids), ID_BATCH_SIZE):
-                _fill_trials(connection, trials, trial_ids[start : start + ID_BATCH_SIZE])
+                _fill_trials(
+                    connection,
+                    trials,
+                    trial_ids[start : start + ID_BATCH_SIZE],
+                    self.has_encoded_choices,
+                )
         return list(trials.values())
 
 
@@ -261,13 +253,15 @@ def _to_local_time(time: datetime | None) -> datetime | None:
     return time.replace(tzinfo=UTC).astimezone().replace(tzinfo=None)
 
 
-def _fill_trials(connection: Any, trials: dict[int, FrozenTrial], trial_ids: list[int]) -> None:
+def _fill_trials(
+    connection: Any, trials: dict[int, FrozenTrial], trial_ids: list[int], is_encoded: bool
+) -> None:
     def read_rows(statement: Any) -> Any:
         return connection.execute(statement, {"ids": trial_ids}).all()
 
     for trial_id, name, value, text in read_rows(SELECT_PARAMS):
         trial = trials[trial_id]
-        distribution = trial._distributions[name] = _parse_distribution(text)
+        distribution = trial._distributions[name] = _parse_distribution(text, is_encoded)
         trial._params[name] = distribution.to_external_repr(value)
     for trial_id, _, *stored in sorted(read_rows(SELECT_VALUES)):
         trial = trials[trial_id]

@@ -10,7 +10,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from running import count_states, load_stored_study, run_cli, start_command, wait_until
+from running import (
+    count_states,
+    find_workers,
+    load_stored_study,
+    run_cli,
+    start_command,
+    wait_until,
+)
 
 import evohpo
 from evohpo.cli.execution.resources import claim_gpus
@@ -145,7 +152,7 @@ def test_a_script_that_prints_only_its_result_is_never_pruned():
     assert count_states(load_stored_study()) == {"COMPLETE": 4}
 
 
-@pytest.mark.parametrize("ending", ["exit", "timeout", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", ["exit", "timeout", "worker", signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_its_trial(ending):
     write_script(f"{DAEMON}\nprint('loss=1')\ntime.sleep({0 if ending == 'exit' else 100})")
     options = "--trial-timeout 1" if ending == "timeout" else ""
@@ -153,6 +160,10 @@ def test_nothing_outlives_its_trial(ending):
         wait_until(lambda: list(Path().glob("daemon-*")))
         if isinstance(ending, int):
             process.send_signal(ending)
+        if ending == "worker":
+            find_workers(Path.cwd())[0].kill()
+            assert_daemons_ended()
+            process.terminate()
         process.wait(30)
     assert_daemons_ended()
 

@@ -1,19 +1,20 @@
-"""What goes into a command, and what is read from its output."""
+"""What goes into a command: its arguments, its config file and its space."""
 
 import json
-import math
+import shlex
 import tomllib
-import tracemalloc
 from pathlib import Path
 
 import optuna
 import pytest
 import yaml
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from evohpo import InputError
+from evohpo.cli.common.documents import read_document
+from evohpo.cli.common.redaction import mask_arguments
 from evohpo.cli.problems.command.arguments import check_conditional_arguments, fill_arguments
 from evohpo.cli.problems.command.config_template import ConfigTemplate
-from evohpo.cli.problems.command.metrics import MetricReader, OutputParser, compile_metric_name
 from evohpo.cli.problems.command.placeholders import parse_template
 from evohpo.cli.problems.command.space import read_space
 
@@ -63,48 +64,6 @@ def test_a_conditional_value_after_a_plain_key_is_refused():
         check_conditional_arguments(list(map(parse_template, ["--opts", "KEY", "{m}"])), {"m"})
 
 
-def parse_output(text, chunk_size, name="loss"):
-    reader = MetricReader(compile_metric_name(name), 1)
-    parser, data = OutputParser([reader]), text.encode()
-    chunks = [data[start : start + chunk_size] for start in range(0, len(data), chunk_size)]
-    steps = [step for chunk in chunks for step in parser.feed(chunk)]
-    return [*steps, *parser.finish()], reader
-
-
-@pytest.mark.parametrize("chunk_size", [1, 7, 10_000])
-@pytest.mark.parametrize(
-    ("text", "steps", "last"),
-    [
-        ("loss=3.1e-1\r\nloss: -2\nloss = .5", [0.31, -2, 0.5], 0.5),
-        ('{"val_loss": 9, "loss": 1, "loss_2": 8}\n{\'loss\': tensor(2.)}\n', [1, 2], 2),
-        ("val/loss=1 val-loss=1 val.loss=1 --loss=1 loss: info loss=0,31 loss=1,234\n", [], None),
-        ("\x1b[1mloss\x1b[0m: \x1b[32m4\x1b[0m\n", [4], 4),
-        ("1/2 - loss: 9\b\b\b\r2/2 - loss: 8\b\b\r2/2 - loss: 7 - val_loss: 1\n", [7], 7),
-        ("\r50%| [1it/s, loss=9]\r100%| [1it/s, loss=8]\n", [8], 8),
-        ("\r50%| [1it/s, loss=9]saved\n\n\r [1it/s, loss=8]\x1b[A\n\r   \r", [], 8),
-        ("loss=1\nloss=inf\n", [1, math.inf], math.inf),
-    ],
-)
-def test_one_grammar_reads_the_metric(text, steps, last, chunk_size):
-    found_steps, reader = parse_output(text, chunk_size)
-    assert (found_steps, reader.last) == (steps, last)
-
-
-def test_the_best_value_is_that_of_a_finished_line():
-    assert parse_output("\rloss=0.1\rloss=0.5\nloss=0.3\nloss=nan\nloss=0.4\n", 5)[1].best == 0.3
-
-
-def test_an_endless_line_takes_bounded_memory():
-    parser = OutputParser([MetricReader(compile_metric_name("loss"), 1)])
-    tracemalloc.start()
-    steps = [
-        step for chunk in [b"loss=1.25 ", *[b"x" * 60_000] * 100] for step in parser.feed(chunk)
-    ]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert ([*steps, *parser.finish()], peak < 1e6) == ([1.25], True)
-
-
 def test_a_space_has_types_dotted_names_and_conditions():
     Path("s.toml").write_text(
         """
@@ -131,13 +90,82 @@ def test_a_space_has_types_dotted_names_and_conditions():
         ("a = { low = '1e-3', high = 1 }", "without quotes"),
         ("a = { low = 0.0, high = 1.0, log = true }", "low"),
         ("a = { low = 0, high = 1, lg = true }", "'lg' is not one of"),
+        ("a = { low = 0, high = 1 }", "a fraction, or an integer"),
+        ("a = " + "[" * 900 + "]" * 900, "nested over the limit"),
+        ("a." * 5000 + "b = 1", "nested over the limit"),
         ("a = [1, 1]", "equals an earlier"),
         ("a = { choices = [1], when = { b = 1 } }", "no parameter"),
         ("b = ['x']\na = { choices = [1], when = { b = 'y' } }", "cannot take"),
         ("a = { choices = [1], when = { a = 1 } }", "cycle"),
     ],
+    ids=range(12),
 )
 def test_a_bad_space_is_refused(text, message):
     Path("s.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_space(Path("s.toml"))
+
+
+def test_sweep_file_is_a_space():
+    Path("sweep.yaml").write_text(
+        """
+        program: train.py
+        parameters:
+          lr: {distribution: log_uniform_values, min: 1e-5, max: 0.1}
+          dropout: {distribution: uniform, min: 0, max: 1}
+          depth: {min: 1, max: 4}
+          width: {distribution: q_uniform, q: 8, min: 16, max: 64}
+          optimizer:
+            parameters:
+              name: {values: [sgd, adam]}
+        """
+    )
+    assert read_space(Path("sweep.yaml")).distributions == {
+        "lr": FloatDistribution(1e-5, 0.1, log=True),
+        "dropout": FloatDistribution(0, 1),
+        "depth": IntDistribution(1, 4),
+        "width": IntDistribution(16, 64, step=8),
+        "optimizer.name": CategoricalDistribution(["sgd", "adam"]),
+    }
+
+
+@pytest.mark.parametrize(
+    "alias", ["[{0}, {0}, {0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}, {0}, {0}]}}"]
+)
+def test_nested_yaml_aliases_are_refused(alias):
+    lines = [f"a{n + 1}: &a{n + 1} {alias.format(f'*a{n}')}" for n in range(14)]
+    Path("bomb.yaml").write_text("\n".join(["a0: &a0 {x: 1}", *lines]))
+    with pytest.raises(InputError, match="expands to over the limit"):
+        read_document(Path("bomb.yaml"))
+
+
+@pytest.mark.parametrize("name", ["deep.json", "deep.yaml"])
+@pytest.mark.parametrize("depth", [200, 5000])
+def test_deep_nesting_is_refused(name, depth):
+    Path(name).write_text('{"a": ' * depth + "1" + "}" * depth)
+    with pytest.raises(InputError, match="nested over the limit"):
+        read_document(Path(name))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "--api-key {} --lr 1",
+        "--password={}",
+        "'--db-password={} {}'",
+        "env HF_TOKEN={} AWS_SECRET_ACCESS_KEY={} python",
+        "--db postgresql://user:{}@host/db",
+        "wandb.api_key={}",
+        "bash -c 'HF_TOKEN={} python train.py --auth-token {} --lr 1'",
+        "-H 'Authorization: Bearer {}'",
+    ],
+)
+def test_secret_arguments_are_masked(template):
+    masked = mask_arguments(shlex.split(template.replace("{}", "s3cr3t")))
+    assert masked == shlex.split(template.replace("{} {}", "***").replace("{}", "***"))
+
+
+def test_arguments_about_tokens_are_no_secrets():
+    text = "--max-tokens 5 --tokenizer bpe --pad_token x --use-auth-token --lr 1 --token {t}"
+    text += " --passes=2"
+    assert mask_arguments(text.split()) == text.split()

@@ -68,7 +68,7 @@ def fetch():
     run_cli(f"study {write_objective(WEIGHTED)} --direction minimize --trials 30")
     optuna_dashboard.save_note(load_stored_study(), "my note")
     database = Database(STORAGE)
-    app = create_dashboard_app(database, database.open())
+    app = create_dashboard_app(database, database.open(has_encoded_choices=True))
 
     def fetch_path(path):
         setup_testing_defaults(environment := {"PATH_INFO": path})

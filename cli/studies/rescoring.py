@@ -1,0 +1,63 @@
+"""Scoring trials from their logs, once the user has said which number is the score."""
+
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from evohpo.cli.problems.command.evaluation import (
+    CHECKPOINT_NAME,
+    COMMAND_KEY,
+    DIRECTORY_KEY,
+    LOG_KEY,
+    RESCORED_KEY,
+)
+from evohpo.cli.problems.protocol import Problem
+from evohpo.cli.studies.attributes import update_settings
+from evosampler import is_interrupted
+from evosampler._optuna.reevaluations import is_reevaluation
+
+# A study's setting while it waits for an answer, and a trial's user attribute.
+QUESTION_KEY, UNSCORED_KEY = "open_question", "unscored"
+
+
+def record_question(study: optuna.Study, has_scores: bool) -> None:
+    directions = [direction.name.lower() for direction in study.directions]
+    update_settings(study, **{QUESTION_KEY: {"has_scores": has_scores, "directions": directions}})
+
+
+def accepts_new_scoring(
+    stored: dict[str, Any], settings: dict[str, Any], directions: list[str]
+) -> bool:
+    """Whether the study stopped at a question before it had any score."""
+    question = stored.get(QUESTION_KEY)
+    return bool(
+        question
+        and not question["has_scores"]
+        and directions in ([], question["directions"])
+        and stored["scoring"]["objective"] == settings["scoring"]["objective"]
+    )
+
+
+def enqueue_rescoring(study: optuna.Study, source: optuna.Study, problem: Problem) -> int:
+    """Queue each trial of `source` that ran to its end and that `study` has not scored."""
+    known_logs = {
+        t.user_attrs.get(LOG_KEY) for t in study.get_trials(deepcopy=False) if not is_interrupted(t)
+    }
+    finished = {
+        trial.user_attrs.get(LOG_KEY): trial
+        for trial in source.get_trials(deepcopy=False)
+        if (trial.state is TrialState.COMPLETE or UNSCORED_KEY in trial.user_attrs)
+        and not is_reevaluation(trial)
+    }
+    last_log = next(reversed(finished), None)
+    trials = [
+        t
+        for log, t in finished.items()
+        if log not in known_logs and problem.can_rescore(t, log == last_log)
+    ]
+    for trial in trials:
+        keys = (COMMAND_KEY, LOG_KEY, DIRECTORY_KEY, CHECKPOINT_NAME)
+        attributes = {key: trial.user_attrs[key] for key in keys if key in trial.user_attrs}
+        study.enqueue_trial(trial.params, attributes | {RESCORED_KEY: True})
+    return len(trials)
