@@ -18,22 +18,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from table_quality import TASKS
 
-from evohpo.objectives.evaluation.baselines import BaselineTask
-from evohpo.objectives.evaluation.metrics import compute_losses
+from evohpo.objectives.evaluation import create_task
+from evohpo.objectives.evaluation.baselines import BaselineSetup
 from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 from evohpo.objectives.evaluation.table_splits import split_table
-from evohpo.objectives.evaluation.thresholds import ThresholdRule
 from evohpo.objectives.readers.table_dataset import load_table
 
 CACHE = Path(__file__).with_name("results") / "baseline_peers"
 
 
-def compute_test_loss(labels, outputs):
-    loss = compute_losses(labels, outputs).mean()
-    return float(loss**0.5 if outputs.shape[1] == 1 else loss)
+def compute_test_loss(task, labels, outputs):
+    loss = task.compute_losses(labels, outputs).mean()
+    return float(loss**0.5 if task.loss_metric == "rmse" else loss)
 
 
-def measure_peers(path, labels, class_count, splits, seed):
+def measure_peers(path, labels, task, splits, seed):
+    class_count = len(task.classes)
     features = pd.read_csv(path, sep="\t").drop(columns="target").to_numpy()
 
     def predict(model):
@@ -56,24 +56,22 @@ def measure_peers(path, labels, class_count, splits, seed):
         pipeline = make_pipeline(StandardScaler(), linear)
         pipeline.fit(features[splits.development], labels[splits.development])
     outputs = {"CatBoost": np.mean(bagged, axis=0), "linear": predict(pipeline)}
-    return {name: compute_test_loss(labels[splits.test], o) for name, o in outputs.items()}
+    return {name: compute_test_loss(task, labels[splits.test], o) for name, o in outputs.items()}
 
 
 def measure_ratio(path, name, seed):
     table = load_table(path, task=TASKS[name])
-    splits, class_count = split_table(table, seed), len(table.summary.classes)
+    splits, task = split_table(table, seed), create_task(table.summary.task, table.summary.classes)
     cache_file = CACHE / f"{name}-{table.summary.group_count}-{seed}.json"
     if not cache_file.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        cache_file.write_text(
-            json.dumps(measure_peers(path, table.labels, class_count, splits, seed))
-        )
+        cache_file.write_text(json.dumps(measure_peers(path, table.labels, task, splits, seed)))
     peers, start = json.loads(cache_file.read_text()), time.perf_counter()
-    rule = ThresholdRule.parse(None, class_count, is_paper=False)
-    task = BaselineTask(table.labels, class_count, splits.trial_folds, splits.test, rule)
+    rule = task.parse_threshold_rule(None, is_tuned=True)
+    setup = BaselineSetup(task, table.labels, splits.trial_folds, splits.test, rule)
     losses = {
-        name: compute_test_loss(table.labels[splits.test], baseline.outputs)
-        for name, baseline in fit_table_baselines(table, task, seed).items()
+        name: compute_test_loss(task, table.labels[splits.test], baseline.outputs)
+        for name, baseline in fit_table_baselines(table, setup, seed).items()
     }
     ratio = min(losses.values()) / min(peers.values())
     listed = ", ".join(f"{model} {loss:.4f}" for model, loss in (losses | peers).items())

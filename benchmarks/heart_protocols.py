@@ -8,24 +8,25 @@ import numpy as np
 import optuna
 
 from evohpo.objectives.evaluation.intervals import estimate_mean
-from evohpo.objectives.evaluation.metrics import compute_metrics
+from evohpo.objectives.evaluation.task import Predicted
 from evohpo.objectives.heart import HeartObjective
 from evosampler import EvoPruner, EvoSampler, recommend_trial
 from evosampler._recommendation import rank_eligible_trials
 
 
-def compute_test_scores(objective, params, runners_up=()):
+def compute_test_scores(objective, params, ensemble_candidates=()):
     """Accuracy, log-loss and calibration slope of the model, then of logistic regression."""
     with tempfile.TemporaryDirectory() as directory:
-        result = objective.test(objective.fit_final(params, Path(directory), runners_up))
-    labels, baseline = (
-        objective.samples.labels[result.rows],
-        result.baselines["logistic regression"].outputs,
-    )
-    all_metrics = (
-        compute_metrics(labels, result.model, None, result.threshold),
-        compute_metrics(labels, baseline),
-    )
+        result = objective.test(objective.fit_final(params, Path(directory), ensemble_candidates))
+    samples = objective.dataset.samples
+    labels, groups = samples.labels[result.rows], samples.groups[result.rows]
+    all_metrics = [
+        objective.task.compute_metrics(labels, predicted, groups)
+        for predicted in (
+            Predicted(result.model, result.threshold),
+            result.baselines["logistic regression"],
+        )
+    ]
     return [m[key] for m in all_metrics for key in ("accuracy", "log_loss", "calibration_slope")]
 
 
@@ -42,8 +43,12 @@ def measure_default_protocol(seeds, trial_count):
         study = optuna.create_study(sampler=EvoSampler(seed=0), pruner=EvoPruner())
         study.optimize(objective, n_trials=trial_count)
         ranked = rank_eligible_trials(study.trials, study.directions)
-        runners_up = [trial.params for trial in ranked[1 : 1 + objective.runner_up_count]]
-        rows.append(compute_test_scores(objective, recommend_trial(study).params, runners_up))
+        ensemble_candidates = [
+            trial.params for trial in ranked[1 : 1 + objective.ensemble_candidate_count]
+        ]
+        rows.append(
+            compute_test_scores(objective, recommend_trial(study).params, ensemble_candidates)
+        )
     names = [
         "accuracy",
         "log-loss",

@@ -21,7 +21,7 @@ def train_with_keras_fit(objective, params, epochs):
     targets, task = cross_validation.tensors.targets.numpy(), cross_validation.task
     for training, held_out in objective.trial_folds:
         model = network.build_network(params, 0, task)
-        model.compile(network.build_optimizer(params), task.keras_loss)
+        model.compile(network.build_optimizer(params), task.keras_loss.removeprefix("sparse_"))
         validation_data = features[held_out], targets[held_out]
         model.fit(
             features[training],

@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 from evohpo.cli.common import registry
 
-SAMPLERS = [*registry.EVOLUTIONARY_SAMPLERS, "tpe"]
+SAMPLERS = ["evo", "es-11", "es-nm", "ga", "ga-levelwise", "tpe"]
 
 
 def split_dataset(load):

@@ -29,7 +29,7 @@ from evohpo.objectives.xray.augmentation import (
 )
 from evohpo.objectives.xray.devices import select_device
 from evohpo.objectives.xray.network import build_network
-from evohpo.objectives.xray.saved_model import SavedModel
+from evohpo.objectives.xray.saved_model import ModelContents
 
 
 def write_phantom_images(directory):
@@ -55,7 +55,7 @@ def load_subset(objective, directory, rows, is_augmented):
     steps += [affine, adjust_gamma_randomly] if is_augmented else []
     images = datasets.ImageFolder(directory, transforms.Compose([*steps, transforms.ToTensor()]))
     names = [Path(path).relative_to(directory).as_posix() for path, _ in images.samples]
-    return Subset(images, [names.index(objective.samples.names[row]) for row in rows])
+    return Subset(images, [names.index(objective.dataset.samples.names[row]) for row in rows])
 
 
 def train_with_data_loader(objective, directory, params, device):
@@ -66,7 +66,9 @@ def train_with_data_loader(objective, directory, params, device):
         for rows in (objective.training_indices, objective.validation_indices)
     )
     network = build_network(
-        {**objective.recipe.fixed_params, **params}, len(objective.data.classes)
+        objective.recipe.architecture,
+        {**objective.recipe.fixed_params, **params},
+        len(objective.dataset.summary.classes),
     ).to(device)
     rate = params.get("learning_rate", training.PAPER_LEARNING_RATE)
     optimizer = torch.optim.AdamW(
@@ -114,10 +116,10 @@ def check_against_cpu(directory):
     objective = XrayObjective(data="phantom", device="cuda")
     path = objective.fit_final(sample_configurations(objective, 1)[0], directory)
     result = objective.test(path)
-    images = torch.from_numpy(objective.images.pixels[objective.test_indices])
-    cpu_probabilities = training.predict_probabilities(SavedModel.load(path).network, images)
+    images = torch.from_numpy(objective.dataset.pixels[objective.test_indices])
+    cpu_probabilities = training.predict_probabilities(ModelContents.load(path).network, images)
     max_difference = np.abs(cpu_probabilities - result.model).max()
-    accuracy = (result.model.argmax(axis=1) == objective.samples.labels[result.rows]).mean()
+    accuracy = (result.model.argmax(axis=1) == objective.dataset.samples.labels[result.rows]).mean()
     print(f"GPU against CPU: largest difference {max_difference:.1e}; accuracy {accuracy:.2f}")
     if max_difference > 0.02 or accuracy < 0.85:
         raise SystemExit("The GPU's predictions are inaccurate or differ from the CPU's.")

@@ -26,6 +26,10 @@ class Importances(NamedTuple):
     is_reliable: bool
 
 
+def build_target(objective: int) -> Target:
+    return lambda trial: trial.values[objective]
+
+
 def estimate_importances(trials: Sequence[FrozenTrial], target: Target) -> Importances:
     # Only this needs SciPy.
     from evosampler._surrogate.gp import configure_numerics

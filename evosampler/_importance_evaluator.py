@@ -1,9 +1,11 @@
 """The public importance evaluator. Its base class imports scikit-learn, so it loads on demand."""
 
+from statistics import fmean
+
 from optuna.importance import BaseImportanceEvaluator
 from optuna.study import Study
 
-from evosampler._importance import Target, estimate_importances
+from evosampler._importance import Target, build_target, estimate_importances
 
 
 class SurrogateImportanceEvaluator(BaseImportanceEvaluator):
@@ -29,10 +31,12 @@ class SurrogateImportanceEvaluator(BaseImportanceEvaluator):
     def evaluate(
         self, study: Study, params: list[str] | None = None, *, target: Target | None = None
     ) -> dict[str, float]:
-        if target is None and len(study.directions) > 1:
-            raise ValueError("With several objectives, give target, such as lambda t: t.values[0].")
         trials = study.get_trials(deepcopy=False)
-        shares = estimate_importances(trials, target or (lambda trial: trial.values[0])).shares
+        # As in Optuna's evaluators, several objectives without a `target` count equally.
+        targets = [target] if target else [build_target(n) for n in range(len(study.directions))]
+        estimates = [estimate_importances(trials, each).shares for each in targets]
+        means = {name: fmean(e.get(name, 0) for e in estimates) for name in estimates[0]}
+        shares = dict(sorted(means.items(), key=lambda item: -item[1]))
         if unknown := set(params or ()) - shares.keys():
             raise ValueError(f"No complete trial has the parameter {min(unknown)!r}.")
         return {name: share for name, share in shares.items() if params is None or name in params}

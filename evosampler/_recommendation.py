@@ -21,8 +21,14 @@ from evosampler._optuna.private import (
     get_enqueued_params,
     get_pareto_front,
 )
-from evosampler._optuna.reevaluations import ORIGINAL_KEY, get_final_reevaluations, is_reevaluation
-from evosampler._optuna.trials import get_losses, get_rank_class, get_search_space
+from evosampler._optuna.trials import (
+    ORIGINAL_KEY,
+    get_final_reevaluations,
+    get_losses,
+    get_rank_class,
+    get_search_space,
+    is_reevaluation,
+)
 
 if TYPE_CHECKING:
     from evosampler._surrogate.noise import Estimates

@@ -53,6 +53,7 @@ class EvoSampler(StrategySampler):
     """
 
     __module__ = PUBLIC_MODULE
+    supports_warm_start = supports_cost_budget = True
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """Plotly figures of the evolution history, for any study that used these samplers.
 
+Each `build_` function gives Plotly's JSON, and needs no import of Plotly.
+
 Example:
     >>> import optuna
     >>> from evosampler import NPlusMSampler, plots
@@ -10,32 +12,67 @@ Example:
     10
 """
 
-import plotly.graph_objects as go
+from typing import TYPE_CHECKING
+
 from optuna.study import Study
 
-from evosampler import _figures
+from evosampler._figures import (
+    BLUE,
+    GREY,
+    RED,
+    Figure,
+    build_family_tree_figure,
+    build_figure,
+    build_generations_figure,
+    build_sigma_figure,
+    build_trace,
+    escape_label,
+    format_settings,
+    list_ancestors,
+)
 
-__all__ = ["plot_family_tree", "plot_generations", "plot_sigma"]
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+__all__ = [
+    "BLUE",
+    "GREY",
+    "RED",
+    "Figure",
+    "build_family_tree_figure",
+    "build_figure",
+    "build_generations_figure",
+    "build_sigma_figure",
+    "build_trace",
+    "escape_label",
+    "format_settings",
+    "list_ancestors",
+    "plot_family_tree",
+    "plot_generations",
+    "plot_sigma",
+]
 
 
-def plot_generations(study: Study, objective: int = 0) -> go.Figure:
+def plot_generations(study: Study, objective: int = 0) -> "go.Figure":
     """The best feasible value of each generation, and the best so far."""
-    return _build_figure(_figures.build_generations_figure(study, objective))
+    return _convert_to_plotly(build_generations_figure(study, objective))
 
 
-def plot_sigma(study: Study) -> go.Figure:
+def plot_sigma(study: Study) -> "go.Figure":
     """The step size, and the fraction of recent children that improved on all their parents."""
-    return _build_figure(_figures.build_sigma_figure(study))
+    return _convert_to_plotly(build_sigma_figure(study))
 
 
-def plot_family_tree(study: Study, number: int | None = None) -> go.Figure:
+def plot_family_tree(study: Study, number: int | None = None) -> "go.Figure":
     """A trial's nearest ancestors. Each one's hover text has what changed from its parents.
 
     Args:
         number: The trial; by default the best, or the latest if none is feasible.
     """
-    return _build_figure(_figures.build_family_tree_figure(study, number))
+    return _convert_to_plotly(build_family_tree_figure(study, number))
 
 
-def _build_figure(figure: _figures.Figure) -> go.Figure:
+def _convert_to_plotly(figure: Figure) -> "go.Figure":
+    import plotly.graph_objects as go
+
     return go.Figure(figure["data"], {**figure["layout"], "template": "none"})

@@ -34,3 +34,8 @@ def require_extra(extra: str, *modules: str) -> None:
         # pip reads the extra's requirements from the installed evohpo, which is not on PyPI.
         command = shlex.join([sys.executable, "-m", "pip", "install", f"evohpo[{extra}]"])
         raise InputError(f"This needs {', '.join(missing)}. Install with: {command}")
+
+
+def format_argument(name: str, value: str) -> str:
+    """A message names an argument as «name», «name=PLACEHOLDER» or, from here, «name='value'»."""
+    return f"«{name}={value!r}»"

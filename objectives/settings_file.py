@@ -1,5 +1,6 @@
-"""Reading a settings file within stated limits."""
+"""Reading a JSON, TOML or YAML settings file within stated limits."""
 
+import json
 import re
 import tomllib
 from collections.abc import Callable, Iterator
@@ -10,6 +11,11 @@ from typing import Any
 from evohpo.objectives.errors import InputError
 
 MAX_SETTINGS_BYTES, MAX_DEPTH, MAX_VALUE_COUNT = 5_000_000, 50, 1_000_000
+SUFFIXES = (".json", ".toml", ".yaml", ".yml")
+# TOML has no list at its top, so a list stands under this key.
+LIST_KEY = "trials"
+# YAML 1.1, which PyYAML follows, would read 1e-5 as text.
+YAML_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 @contextmanager
@@ -63,3 +69,33 @@ def read_toml(path: Path) -> dict[str, Any]:
         document = tomllib.loads(text)
     check_nesting(path, document)
     return document
+
+
+def check_suffix(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise InputError(f"{path} must end in one of: {', '.join(SUFFIXES)}.")
+    return suffix
+
+
+def read_document(path: Path) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_document(self, node: Any) -> Any:
+            """An alias is one node many times over, which a merge or a dump would expand."""
+            check_nesting(path, node, _list_child_nodes)
+            return super().construct_document(node)
+
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", YAML_EXPONENT, None)
+    if (suffix := check_suffix(path)) == ".toml":
+        document = read_toml(path)
+        return document[LIST_KEY] if list(document) == [LIST_KEY] else document
+    with read_settings_text(path, yaml.YAMLError) as text:
+        document = json.loads(text) if suffix == ".json" else yaml.load(text, Loader)
+    check_nesting(path, document)
+    return document
+
+
+def _list_child_nodes(node: Any) -> list[Any]:
+    children = node if isinstance(node, tuple) else node.value
+    return [] if isinstance(children, str) else list(children)

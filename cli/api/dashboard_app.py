@@ -12,13 +12,12 @@ from optuna.trial import TrialState
 from optuna_dashboard import wsgi
 
 from evohpo.cli.common.files import format_csv
-from evohpo.cli.reporting.dashboard_attributes import build_dashboard_attributes
-from evohpo.cli.studies.attributes import RESULT_KEY, SETTINGS_KEY
+from evohpo.cli.reporting.dashboard import build_dashboard_attributes
 from evohpo.cli.studies.database import Database
+from evohpo.cli.studies.records import RESULT_KEY, SETTINGS_KEY
 from evohpo.cli.studies.storage import Storage
 from evohpo.cli.studies.summary import build_summary
-from evosampler._importance import estimate_importances
-from evosampler._optuna.trials import get_search_space
+from evosampler.analysis import estimate_importances, get_search_space
 
 
 class DashboardPlugin:

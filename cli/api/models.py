@@ -1,35 +1,40 @@
 """Finding a saved model, in a study or as a file, and exporting it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import optuna
 
-from evohpo.cli.common import registry
 from evohpo.cli.common.errors import convert_storage_errors
 from evohpo.cli.common.files import write_atomic
 from evohpo.cli.common.options import ExportOptions, ModelOptions
-from evohpo.cli.studies.attributes import read_result, read_settings
 from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.output_guard import check_output_path
+from evohpo.cli.studies.records import read_result, require_settings
 from evohpo.cli.studies.results import SPLITS_FILE, find_damaged_files
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.families import FAMILIES, ModelFamily, get_family
+from evohpo.objectives.objective import SavedModel
 
-ZIP_HEADER = b"PK\x03\x04"
-
-SAFETENSORS_LENGTH_SIZE = 8
+SIGNATURE_LENGTH = 64
 
 
 @dataclass(frozen=True)
 class ModelFile:
     path: Path
-    objective_class: Any
+    family: ModelFamily
     # None for a file that came without its study.
     study_name: str | None = None
     # From the study: the key of the hashes in splits.csv, and the objective's own record.
     hash_key: str | None = None
     private_record: dict[str, Any] | None = None
+
+    def open(self) -> SavedModel:
+        model: SavedModel = resolve_name(self.family.model_class)(self.path)
+        return model
 
     @classmethod
     def from_study(cls, study: optuna.Study, database: Database) -> "ModelFile":
@@ -37,19 +42,15 @@ class ModelFile:
             raise InputError(
                 f"The study {study.study_name!r} has no model. Only built-in objectives save one."
             )
-        path = database.output_directory / stored_result["model"]
+        path = database.output_directory / stored_result.model
         needed = {path, path.with_name(SPLITS_FILE)}
         if damaged := [file for file in find_damaged_files(study, database) if file in needed]:
             raise InputError(
                 f"{damaged[0]} is missing or corrupt. Run the study's command again to restore it."
             )
-        objective_name = read_settings(study)["scoring"]["objective"]
+        family = get_family(require_settings(study).objective)
         return cls(
-            path,
-            registry.load_objective_class(objective_name),
-            study.study_name,
-            stored_result.get("hash_key"),
-            stored_result.get("private_record"),
+            path, family, study.study_name, stored_result.hash_key, stored_result.private_record
         )
 
     @classmethod
@@ -57,11 +58,12 @@ class ModelFile:
         if not path.is_file():
             raise InputError(f"There is no file at {path}.")
         with path.open("rb") as file:
-            header = file.read(SAFETENSORS_LENGTH_SIZE + 1)
-        is_keras = header.startswith(ZIP_HEADER)
-        if not is_keras and not header[SAFETENSORS_LENGTH_SIZE:].startswith(b"{"):
-            raise InputError(f"{path} is not a model.keras or model.safetensors that evohpo saved.")
-        return cls(path, registry.load_objective_class("table" if is_keras else "xray"))
+            header = file.read(SIGNATURE_LENGTH)
+        for family in FAMILIES:
+            if re.match(family.model_signature, header):
+                return cls(path, family)
+        names = " or ".join(f"model{family.model_suffix}" for family in FAMILIES)
+        raise InputError(f"{path} is not a {names} that evohpo saved.")
 
 
 def find_model(options: ModelOptions, output: Path | None, inputs: list[Path]) -> ModelFile:
@@ -86,10 +88,9 @@ def find_model(options: ModelOptions, output: Path | None, inputs: list[Path]) -
 @convert_storage_errors()
 def export_model(options: ExportOptions) -> Path:
     model, suffix = find_model(options, options.output, []), options.output.suffix.lower()
-    objective_class = model.objective_class
-    if suffix not in (".onnx", objective_class.model_suffix):
-        allowed = f".onnx or {objective_class.model_suffix}"
+    if suffix not in (".onnx", model.family.model_suffix):
+        allowed = f".onnx or {model.family.model_suffix}"
         raise InputError(f"--output is {options.output}, but must end in {allowed}.")
-    export = objective_class.export_onnx if suffix == ".onnx" else objective_class.export_native
-    write_atomic(options.output, export(model.path))
+    export = model.open().export_onnx if suffix == ".onnx" else model.open().export_native
+    write_atomic(options.output, export())
     return options.output

@@ -10,9 +10,9 @@ from evohpo.cli.api.models import ModelFile, find_model
 from evohpo.cli.common.errors import convert_storage_errors
 from evohpo.cli.common.files import write_atomic
 from evohpo.cli.common.options import PredictOptions
-from evohpo.cli.studies.prediction_csv import build_prediction_columns, format_predictions
-from evohpo.cli.studies.results import SPLITS_FILE, apply_hash_key
-from evohpo.objectives.base import PredictionResult
+from evohpo.cli.studies.results import SPLITS_FILE, apply_hash_key, format_predictions
+from evohpo.objectives.base import Scores
+from evohpo.objectives.objective import PredictionResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,16 +25,16 @@ class StudyPrediction:
     study_name: str | None
     result: PredictionResult
     # Of the labelled samples that the model did not train on, if there are any.
-    metrics: dict[str, Any] | None
+    metrics: Scores | None
     messages: list[str]
 
     def to_csv(self) -> str:
-        return format_predictions(self.result, np.arange(len(self.result.probabilities)))
+        return format_predictions(self.result, np.arange(len(self.result.samples.names)))
 
     def to_frame(self, index: Any = None) -> "pd.DataFrame":
         import pandas as pd
 
-        columns = build_prediction_columns(self.result, np.arange(len(self.result.probabilities)))
+        columns = self.result.build_columns(np.arange(len(self.result.samples.names)))
         names, _ = columns.pop("sample"), columns.pop("label")
         frame = pd.DataFrame(columns, index=names if index is None else index)
         frame.attrs = {"metrics": self.metrics, "messages": self.messages}
@@ -54,9 +54,7 @@ def predict(options: PredictOptions) -> StudyPrediction:
 def predict_with_model(
     model: ModelFile, data: Any, target: str | None, group: str | None, device: str
 ) -> StudyPrediction:
-    result = model.objective_class.predict(
-        model.path, data, target, group, device, model.private_record
-    )
+    result = model.open().predict(data, target, group, device, model.private_record)
     metrics, messages = _score_unseen_samples(result, model)
     return StudyPrediction(model.study_name, result, metrics, result.notes + messages)
 
@@ -86,9 +84,8 @@ def _read_members(result: PredictionResult, model: ModelFile) -> "tuple[pd.DataF
 
 def _score_unseen_samples(
     result: PredictionResult, model: ModelFile
-) -> tuple[dict[str, Any] | None, list[str]]:
-    # These need an extra, which the objective has already required.
-    from evohpo.objectives.evaluation.metrics import compute_metrics
+) -> tuple[Scores | None, list[str]]:
+    # This needs an extra, which the objective has already required.
     from evohpo.objectives.evaluation.overlap import lacks_patient_ids, select_unseen_samples
 
     if not result.samples.is_labelled.any():
@@ -108,6 +105,5 @@ def _score_unseen_samples(
     messages += [f"{unscored_count} samples are not scored: {reason}"] if unscored_count else []
     if not len(indices):
         return None, messages
-    return compute_metrics(
-        samples.labels[indices], result.probabilities[indices], groups, result.threshold
-    ), messages
+    predicted = result.predicted._replace(outputs=result.predicted.outputs[indices])
+    return result.task.compute_metrics(samples.labels[indices], predicted, groups), messages

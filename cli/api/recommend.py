@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from evohpo.cli.common.documents import check_suffix, format_document
 from evohpo.cli.common.errors import convert_storage_errors
-from evohpo.cli.common.files import write_atomic
+from evohpo.cli.common.files import format_document, write_atomic
 from evohpo.cli.common.options import RecommendOptions
 from evohpo.cli.studies.database import Database, cache_trials
+from evohpo.cli.studies.diagnostics import count_tied_trials
 from evohpo.cli.studies.output_guard import check_output_path
-from evohpo.cli.studies.parameter_checks import count_tied_trials
-from evohpo.cli.studies.selection import get_best_trials, get_recommendations
+from evohpo.cli.studies.selection import RecommendedTrial, get_best_trials, get_recommendations
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.settings_file import check_suffix
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class StudyRecommendations:
     study_name: str
     metric: str
     is_front: bool
-    # The `recommended` objects of `study --json`, best first.
-    trials: list[dict[str, Any]]
+    # Best first.
+    trials: list[RecommendedTrial]
     is_list: bool
     best_score_trial: int
     # The number of complete trials, if they all have one score.
@@ -28,7 +28,8 @@ class StudyRecommendations:
 
     @property
     def document(self) -> Any:
-        return self.trials if self.is_list else self.trials[0]
+        entries = [trial.to_json() for trial in self.trials]
+        return entries if self.is_list else entries[0]
 
 
 @convert_storage_errors()

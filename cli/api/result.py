@@ -1,6 +1,7 @@
 """A stored study's result, with its model and its report."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,11 @@ from evohpo.cli.common.files import slugify
 from evohpo.cli.common.options import ReportOptions, StoredStudyOptions
 from evohpo.cli.reporting.scores import format_main_scores, format_verdict
 from evohpo.cli.reporting.summary import format_headline
-from evohpo.cli.studies.attributes import read_result
 from evohpo.cli.studies.database import Database, cache_trials
 from evohpo.cli.studies.output_guard import check_output_path
+from evohpo.cli.studies.selection import RecommendedTrial
 from evohpo.cli.studies.storage import Storage
-from evohpo.cli.studies.summary import build_summary
+from evohpo.cli.studies.summary import StudySummary, build_summary
 from evohpo.objectives.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,38 +31,42 @@ class StudyResult:
 
     Attributes:
         study: The Optuna study.
-        summary: The object that `evohpo study --json` prints.
+        findings: What `summary` is made from.
         database: Where the study and its model are stored.
     """
 
     study: optuna.Study
-    summary: dict[str, Any]
+    findings: StudySummary
     database: Database
 
     @classmethod
     def from_study(cls, study: optuna.Study, database: Database) -> "StudyResult":
         return cls(study, build_summary(study, database), database)
 
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The object that `evohpo study --json` prints."""
+        return self.findings.to_json()
+
     @property
     def params(self) -> dict[str, Any]:
         """The recommended trial's parameters. With several objectives, the front's first."""
-        return dict(self._get_recommended()["params"])
+        return dict(self._get_recommended().params)
 
     @property
     def value(self) -> Any:
         """The recommended trial's expected value, or its list of values."""
-        return self._get_recommended()["estimated_value"]
+        return self._get_recommended().estimated_value
 
     @property
     def test_metrics(self) -> dict[str, Any] | None:
         """The saved model's metrics on the test split. None for your own objective."""
-        return self.summary.get("test")
+        return self.findings.model.result.test if self.findings.model else None
 
     @property
     def model_path(self) -> Path | None:
-        if "model" not in self.summary:
-            return None
-        return self.database.output_directory / str(read_result(self.study)["model"])
+        model = self.findings.model
+        return self.database.output_directory / model.result.model if model else None
 
     @convert_storage_errors()
     def predict(
@@ -94,21 +99,19 @@ class StudyResult:
         with self.database.open_for_reading() as storage:
             check_output_path(path, self.database, storage)
         image_directory = self.database.output_directory if include_images else None
-        write_study_report(self.study, self.summary, image_directory, path)
+        write_study_report(self.study, self.findings, image_directory, path)
         return path
 
     def __repr__(self) -> str:
-        lines = format_headline(self.summary)
-        if test := self.test_metrics:
-            lines.append(format_main_scores(test))
-            lines += format_verdict(self.summary)
+        lines = format_headline(self.findings)
+        if model := self.findings.model:
+            lines += [format_main_scores(model.task, model.result.test), *format_verdict(model)]
         return "\n".join(lines)
 
-    def _get_recommended(self) -> dict[str, Any]:
-        if not self.summary["recommended"]:
+    def _get_recommended(self) -> RecommendedTrial:
+        if not self.findings.recommended:
             raise InputError(f"The study {self.study.study_name!r} has no best trial.")
-        recommended: dict[str, Any] = self.summary["recommended"]
-        return recommended
+        return self.findings.recommended
 
 
 @convert_storage_errors()

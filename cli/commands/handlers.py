@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 
 from evohpo.cli.commands.binding import JsonFlag
-from evohpo.cli.common import registry
 from evohpo.cli.common.options import (
     CompareOptions,
     DashboardOptions,
@@ -17,6 +16,7 @@ from evohpo.cli.common.options import (
     StoredStudyOptions,
     StudyOptions,
 )
+from evohpo.objectives.families import FAMILIES
 
 
 def handle_study(options: StudyOptions, as_json: JsonFlag = False) -> None:
@@ -38,7 +38,7 @@ def handle_study(options: StudyOptions, as_json: JsonFlag = False) -> None:
 
 def handle_inspect(options: InspectOptions, as_json: JsonFlag = False) -> None:
     """Show how a study would read a table or a set of images."""
-    os.environ.update(registry.build_objective_environment())
+    _configure_environment()
     from evohpo.cli.api.inspection import inspect_data
     from evohpo.cli.terminal.answers import print_reading
 
@@ -66,7 +66,7 @@ def handle_studies(options: StorageOptions, as_json: JsonFlag = False) -> None:
 
 def handle_trials(options: StoredStudyOptions, as_json: JsonFlag = False) -> None:
     """List a study's trials, also while it runs."""
-    from evohpo.cli.api.trials import list_trials
+    from evohpo.cli.api.listing import list_trials
     from evohpo.cli.terminal.answers import print_trials
 
     print_trials(list_trials(options), as_json)
@@ -95,7 +95,7 @@ def handle_predict(options: PredictOptions, as_json: JsonFlag = False) -> None:
     from evohpo.cli.api.predict import predict
     from evohpo.cli.terminal.results import print_prediction
 
-    os.environ.update(registry.build_objective_environment())
+    _configure_environment()
     print_prediction(predict(options), options.output is None, as_json)
 
 
@@ -104,7 +104,7 @@ def handle_export(options: ExportOptions) -> None:
     from evohpo.cli.api.models import export_model
     from evohpo.cli.terminal.output import print_result
 
-    os.environ.update(registry.build_objective_environment())
+    _configure_environment()
     print_result(str(export_model(options)))
 
 
@@ -118,6 +118,12 @@ def handle_dashboard(options: DashboardOptions) -> None:
     with create_dashboard_server(options) as server:
         print_message(f"The dashboard is at http://{HOST}:{options.port}/ (Ctrl-C stops it).")
         server.serve_forever()
+
+
+def _configure_environment() -> None:
+    """The model's family is not known before its file is read."""
+    for family in FAMILIES:
+        os.environ.update(family.build_environment())
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

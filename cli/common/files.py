@@ -1,8 +1,9 @@
-"""Atomic writes, file hashes, and CSV that is safe in a spreadsheet."""
+"""Writing files: atomically, and as JSON, TOML, YAML, or CSV that is safe in a spreadsheet."""
 
 import csv
 import hashlib
 import io
+import json
 import os
 import re
 import shutil
@@ -10,8 +11,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.settings_file import (
+    LIST_KEY,
+    check_suffix,
+)
 
 PARTIAL_PREFIX = ".partial-"
 NUMBER = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?")
@@ -74,3 +80,40 @@ def escape_formula(cell: object) -> object:
         isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not NUMBER.fullmatch(cell)
     )
     return f"'{cell}" if is_formula else cell
+
+
+def format_json(document: Any, indent: int | None = None) -> str:
+    """JSON has no infinity, so such a value becomes null."""
+    return json.dumps(
+        json.loads(json.dumps(document), parse_constant=lambda _: None), indent=indent
+    )
+
+
+def format_document(path: Path, document: Any) -> str:
+    """TOML has no null, so a key with that value is left out."""
+    suffix = check_suffix(path)
+    if suffix == ".json":
+        return format_json(document, indent=2) + "\n"
+    document = json.loads(json.dumps(document))
+    if suffix == ".toml":
+        import tomli_w
+
+        table = {LIST_KEY: document} if isinstance(document, list) else document
+        try:
+            return tomli_w.dumps(_drop_nulls(table))
+        except TypeError:
+            raise InputError("TOML cannot hold None. Write a .json or .yaml file.") from None
+    import yaml
+
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def _drop_nulls(value: Any) -> Any:
+    """A parameter's None is a value, and stays."""
+    if isinstance(value, list):
+        return list(map(_drop_nulls, value))
+    if isinstance(value, dict):
+        return {
+            k: v if k == "params" else _drop_nulls(v) for k, v in value.items() if v is not None
+        }
+    return value

@@ -1,7 +1,9 @@
 """Declaring an option once, as a dataclass field, for both the commands and the API."""
 
+import ast
 import math
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, field, fields
@@ -16,6 +18,10 @@ from evohpo.cli.common.registry import check_name
 from evohpo.objectives.errors import InputError
 
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+# See `evohpo.objectives.errors.format_argument`.
+ARGUMENT = re.compile(
+    r"""«([a-z][a-z_0-9]+)(?:=(?:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([A-Z]+)))?»"""
+)
 DURATION_PART = r"(\d+(?:\.\d+)?)([smhd])"
 
 
@@ -130,3 +136,14 @@ def _check_number(option: Field[Any], value: Any, number_type: type) -> None:
             f"{spec.maximum:,}.",
             get_flag(option),
         )
+
+
+def translate_arguments(text: str) -> str:
+    """Replace each argument that an objective's message names by the command's flag."""
+
+    def format_flag(match: re.Match[str]) -> str:
+        flag, literal, placeholder = f"--{match[1].replace('_', '-')}", match[2], match[3]
+        value = shlex.quote(ast.literal_eval(literal)) if literal else placeholder
+        return f"{flag} {value}" if value else flag
+
+    return ARGUMENT.sub(format_flag, text)

@@ -13,10 +13,11 @@ from evohpo.cli.common.option_fields import (
     declare_required_option,
     get_spec,
 )
+from evohpo.cli.common.registry import MAX_TRIALS
 from evohpo.objectives.errors import InputError
 
 DEFAULT_STORAGE = "sqlite:///evohpo.db"
-MAX_TRIALS, MAX_SEED, MAX_SECONDS = 1_000_000, 2**30, 365 * 24 * 3600
+MAX_SEED, MAX_SECONDS = 2**30, 365 * 24 * 3600
 DEFAULT_GRACE_SECONDS = 30
 MAX_LOCAL_WORKERS, MAX_CLUSTER_WORKERS = 256, 10_000
 

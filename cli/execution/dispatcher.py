@@ -15,21 +15,20 @@ from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.common.events import Callback, Message, TrialFinished, TrialsEnded, TrialsStarted
 from evohpo.cli.common.process_tree import TERMINATE_TIMEOUT_SECONDS
-from evohpo.cli.execution.budget import Budget
-from evohpo.cli.execution.failure_policy import FailurePolicy
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, Pool
 from evohpo.cli.execution.recovery import (
     HEARTBEATS_PER_GRACE_PERIOD,
     TrialRecovery,
 )
+from evohpo.cli.execution.stopping import Budget, FailurePolicy
 from evohpo.cli.execution.worker import Worker
 from evohpo.cli.studies import optuna_private
+from evohpo.cli.studies.diagnostics import describe_enqueued_params
 from evohpo.cli.studies.failures import get_cause, get_headline
-from evohpo.cli.studies.heartbeats import get_grace_seconds
-from evohpo.cli.studies.parameter_checks import describe_enqueued_params
+from evohpo.cli.studies.progress import TrialCounts
 from evohpo.cli.studies.rescoring import record_question
 from evohpo.cli.studies.search import SearchSettings
-from evohpo.cli.studies.trial_counts import TrialCounts
+from evohpo.cli.studies.storage import get_grace_seconds
 from evohpo.objectives.errors import InputError
 
 POLL_SECONDS = 0.25
@@ -109,7 +108,7 @@ class Dispatcher:
     @property
     def _may_start(self) -> bool:
         is_stopped = self._error_message or self._stop_reason
-        is_cost_aware = self.search.sampler == "evo" and self.search.cost_budget is not None
+        is_cost_aware = self.search.cost_budget is not None
         needed_seconds = self.counts.shortest_seconds if is_cost_aware else 0
         return time.monotonic() + needed_seconds < self._deadline and not is_stopped
 
@@ -122,7 +121,11 @@ class Dispatcher:
         self._error_message = self._error_message or self._failure_policy.get_stop_reason(
             self.counts.has_success, self.counts.has_params
         )
-        if (reason := self.budget.get_stop_reason(self.counts)) in ("stop_value", "stagnation"):
+        if (reason := self.budget.get_stop_reason(self.counts)) not in (
+            None,
+            "trials",
+            "exhausted",
+        ):
             self._stop_reason = self._stop_reason or reason
         own_ids = set(self._running_jobs.values())
         others = [t for t in self.counts.running if optuna_private.get_trial_id(t) not in own_ids]
@@ -178,6 +181,7 @@ class Dispatcher:
             budget.timeout is None
             or self.search.cost_budget is not None
             or not counts.spent_cost * counts.spent_seconds
+            or not self.search.supports_cost_budget
         ):
             return
         available_seconds = max(self._deadline - time.monotonic(), 0) * self.pool.size

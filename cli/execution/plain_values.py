@@ -1,16 +1,16 @@
 """Converting what an objective returns or stores to the plain types that a storage takes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import optuna
 
-from evohpo.cli.studies.optuna_private.buffered_storage import BufferedStorage
-from evosampler._optuna.reevaluations import ORIGINAL_KEY
+from evosampler.analysis import ORIGINAL_KEY
 
 
 class PlainValueTrial(optuna.Trial):
@@ -34,7 +34,8 @@ class PlainValueTrial(optuna.Trial):
     def should_prune(self) -> bool:
         if self._is_reevaluation:
             return False
-        with cast(BufferedStorage, self.storage).use_snapshot():
+        # A copy in an objective's child process has the plain storage.
+        with getattr(self.storage, "use_snapshot", nullcontext)():
             return super().should_prune()
 
 

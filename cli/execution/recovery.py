@@ -8,9 +8,8 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.studies import optuna_private
-from evohpo.cli.studies.heartbeats import find_stale_trial_ids, get_grace_seconds
 from evohpo.cli.studies.rescoring import UNSCORED_KEY
-from evohpo.cli.studies.storage import Storage
+from evohpo.cli.studies.storage import Storage, find_stale_trial_ids, get_grace_seconds
 from evosampler import INTERRUPTED
 
 HEARTBEATS_PER_GRACE_PERIOD = 5

@@ -8,39 +8,37 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import NamedTuple
 
 import optuna
 from optuna.trial import TrialState
 
 from evohpo.cli.common.errors import STORAGE_EXCEPTIONS
 from evohpo.cli.common.events import Callback, Event, Message, TrialFinished
-from evohpo.cli.common.options import MAX_TRIALS, RunOptions
-from evohpo.cli.execution.budget import Budget
 from evohpo.cli.execution.dispatcher import Dispatcher
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, Pool
 from evohpo.cli.execution.local_pool import LocalPool
 from evohpo.cli.execution.recovery import TrialRecovery
+from evohpo.cli.execution.stopping import Budget
 from evohpo.cli.execution.worker import Worker
-from evohpo.cli.problems.loading import build_problem_source
-from evohpo.cli.studies.attributes import read_settings, update_settings
-from evohpo.cli.studies.checkpoints import remove_checkpoints
+from evohpo.cli.problems.protocol import ProblemSource
 from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.database_monitor import FileMonitor, JournalMonitor, SqliteMonitor
-from evohpo.cli.studies.heartbeats import get_grace_seconds
+from evohpo.cli.studies.diagnostics import describe_warm_start, find_ineffective_parameters
 from evohpo.cli.studies.inputs import StudyInputs
+from evohpo.cli.studies.known_params import load_warm_start
 from evohpo.cli.studies.lifecycle import find_renamed_study, open_study
-from evohpo.cli.studies.parameter_checks import describe_warm_start, find_ineffective_parameters
-from evohpo.cli.studies.reevaluations import enqueue_confirmation, enqueue_reevaluations
+from evohpo.cli.studies.progress import TrialCounts, get_trial_times
+from evohpo.cli.studies.records import require_settings, update_settings
 from evohpo.cli.studies.results import (
     get_study_directory,
+    remove_checkpoints,
     remove_partial_results,
     select_trial_to_fit,
 )
-from evohpo.cli.studies.search import SearchSettings
-from evohpo.cli.studies.trial_counts import TrialCounts
-from evohpo.cli.studies.trial_times import get_trial_times
-from evohpo.cli.studies.warm_start import load_warm_start
+from evohpo.cli.studies.search import SearchSettings, StudyRequest
+from evohpo.cli.studies.selection import enqueue_confirmation, enqueue_reevaluations
+from evohpo.cli.studies.storage import get_grace_seconds
 from evohpo.objectives.errors import InputError, require_extra
 
 WORKER_START_ATTEMPTS = 3
@@ -52,14 +50,28 @@ class StudyRenamedError(InputError):
         self.new_name = new_name
 
 
+class Workers(NamedTuple):
+    # None is one, or all of a cluster's.
+    number: int | None
+    gpus_per_trial: int | None
+    scheduler: str | None
+
+
 class Runner:
     """A context manager that owns the workers and the database connections."""
 
-    def __init__(self, options: RunOptions, emit: Callback) -> None:
+    def __init__(
+        self,
+        source: ProblemSource,
+        database: Database,
+        workers: Workers,
+        budget: Budget,
+        depends_on: list[Path],
+        emit: Callback,
+    ) -> None:
         get_grace_seconds()  # A bad value should start no worker.
-        self._options, self._emit = options, emit
-        self.database = Database(options.storage)
-        is_on_cluster = bool(options.scheduler)
+        self.database, self._workers, self._emit = database, workers, emit
+        is_on_cluster = bool(workers.scheduler)
         if is_on_cluster:
             require_extra("cluster", "distributed")
         if is_on_cluster and self.database.file and not self.database.is_journal:
@@ -67,23 +79,21 @@ class Runner:
                 "A cluster's workers cannot share SQLite. Give --storage postgresql://..., or "
                 "a journal file on a shared file system."
             )
-        source = build_problem_source(options)
         job = Job(
             uuid.uuid4().hex[:12],
             self.database,
             source,
             str(Path.cwd()),
             is_on_cluster,
-            options.gpus_per_trial,
+            workers.gpus_per_trial,
         )
         # With a cluster, this machine only trains the final model, on whatever it has.
         local_job = replace(job, gpus_per_trial=None) if is_on_cluster else job
-        worker_count = min(options.n_workers or 1, options.n_trials or MAX_TRIALS)
+        worker_count = min(workers.number or 1, budget.total)
         with ExitStack() as resources:
             self._local_pool = LocalPool(local_job, 1 if is_on_cluster else worker_count)
             resources.callback(self._local_pool.close)
             self.problem = source.load()
-            depends_on = list(map(Path, options.depends_on or []))
             self._inputs = StudyInputs(self.problem, depends_on, self.database)
             self.storage = self.database.open("create")
             resources.callback(self.storage.close)
@@ -94,14 +104,8 @@ class Runner:
             for line in self.problem.describe():
                 emit(Message(line))
             self._resources = resources.pop_all()
-        default_limit = self.problem.default_trials if options.timeout is None else None
-        self.budget = Budget(
-            trial_limit=options.n_trials or default_limit,
-            timeout=options.timeout,
-            trial_timeout=options.trial_timeout,
-            max_stagnation_trials=options.max_stagnation_trials,
-            stop_value=options.stop_value,
-        )
+        default_limit = self.problem.default_trials if budget.timeout is None else None
+        self.budget = replace(budget, trial_limit=budget.trial_limit or default_limit)
         self._pool: Pool | None = None
         self._job = replace(job, fingerprint=self.problem.fingerprint)
         self._local_pool.set_job(replace(self._job, problem=self.problem))
@@ -126,34 +130,19 @@ class Runner:
             action = f"study_name={self._study_name!r}" if needs_name else "the same command"
             self._emit(Message(f"Interrupted. Every finished trial is stored; {action} resumes."))
 
-    def run_study(
-        self,
-        sampler: str,
-        sampler_options: dict[str, Any],
-        seed: int,
-        study_name: str | None = None,
-        is_timeout_total: bool = False,
-    ) -> optuna.Study:
+    def run_study(self, request: StudyRequest, is_timeout_total: bool = False) -> optuna.Study:
         """Bring a study to its total, and save its final model.
 
         With `is_timeout_total`, the time of the study's earlier runs counts towards the timeout.
         """
-        options, problem = self._options, self.problem
-        search = SearchSettings.for_problem(problem, sampler, sampler_options, seed, options)
-        if options.warm_start and sampler == "evo":
-            sources = load_warm_start(options.warm_start, self.database, self.storage)
+        self._request, search = request, SearchSettings.for_problem(self.problem, request)
+        if request.warm_start and request.sampler.supports("warm_start"):
+            sources = load_warm_start(request.warm_start, self.database, self.storage)
             search = replace(search, warm_start=sources)
         study = open_study(
-            self.database,
-            self.storage,
-            problem,
-            search,
-            options,
-            study_name,
-            self._inputs,
-            self._emit,
+            self.database, self.storage, self.problem, search, request, self._inputs, self._emit
         )
-        self._study_name, stored_id = study.study_name, read_settings(study)["id"]
+        self._study_name, stored_id = study.study_name, require_settings(study).id
         try:
             self._complete_study(study, search, is_timeout_total)
         except Exception:
@@ -178,20 +167,22 @@ class Runner:
     def _complete_study(
         self, study: optuna.Study, search: SearchSettings, is_timeout_total: bool
     ) -> None:
-        options, problem = self._options, self.problem
-        timeout = options.timeout
+        request, problem, timeout = self._request, self.problem, self.budget.timeout
         if is_timeout_total and timeout is not None:
             elapsed_seconds = max((end for _, _, end in get_trial_times(study)), default=0)
             timeout = max(timeout - elapsed_seconds, 0)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        stop_reason = self._run_trials(study, search, replace(self.budget, timeout=timeout))
+        budget = replace(
+            self.budget, timeout=timeout, cost_limit=search.sampler_settings.get("cost_budget")
+        )
+        stop_reason = self._run_trials(study, search, budget)
         with self.database.lock():
-            if options.reevaluations:
-                enqueue_reevaluations(study, options.reevaluations)
+            if request.reevaluation_count:
+                enqueue_reevaluations(study, request.reevaluation_count)
             # A comparison is of best scores, unless a final model follows.
             elif time.monotonic() < deadline and (problem.model_trainer or not is_timeout_total):
                 enqueue_confirmation(study)
-        if options.reevaluations or time.monotonic() < deadline:
+        if request.reevaluation_count or time.monotonic() < deadline:
             self._run_reevaluations(study, search)
         is_checked = not problem.model_trainer and not is_timeout_total
         ineffective = (
@@ -226,7 +217,7 @@ class Runner:
         if pending_count := int(counts.untried_count):
             text = f"Re-evaluating the best trials, in {pending_count} more runs"
             confirmation = "The scores look noisy, so the best configuration runs once more."
-            self._emit(Message(text if self._options.reevaluations else confirmation))
+            self._emit(Message(text if self._request.reevaluation_count else confirmation))
             budget = Budget(counts.finished_count + pending_count, None, self.budget.trial_timeout)
             self._dispatch_trials(counts, search, budget)
 
@@ -245,8 +236,8 @@ class Runner:
 
     def _start_pool(self, trial_count: int) -> Pool:
         """Return workers that have shown that they can load the objective and reach the storage."""
-        if self._options.scheduler:
-            return self._start_cluster_pool(self._options.scheduler)
+        if self._workers.scheduler:
+            return self._start_cluster_pool(self._workers.scheduler)
         pool = self._local_pool
         worker_count = min(pool.size, max(trial_count, 1))
         for _ in range(WORKER_START_ATTEMPTS):
@@ -262,7 +253,7 @@ class Runner:
     def _start_cluster_pool(self, address: str) -> Pool:
         from evohpo.cli.execution.cluster import ClusterPool  # Needs the `cluster` extra.
 
-        pool = ClusterPool(self._job, address, self._options.n_workers)
+        pool = ClusterPool(self._job, address, self._workers.number)
         self._resources.callback(pool.close)
         results = pool.call_each_worker(Worker.get_device)
         _check_results(results, "A cluster worker cannot start: ")
@@ -294,7 +285,7 @@ class Runner:
                 texts += describe_warm_start(search.warm_start, names) if search.warm_start else []
                 for text in texts:
                     self._emit(Message(text))
-            if (kept_count := self._options.keep_checkpoints) is not None:
+            if (kept_count := self._request.kept_checkpoint_count) is not None:
                 directory = get_study_directory(event.study, self.database)
                 remove_checkpoints(event.study, kept_count, directory)
         self._emit(event)

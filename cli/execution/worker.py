@@ -64,9 +64,7 @@ class Worker:
         study = self._load_study(study_name, search, trial_id)
         if self._job.is_on_cluster and not self._claim_trial(trial_id):
             return CallResult(CallStatus.INTERRUPTED, "Its worker left the cluster.")
-        trial = optuna_private.attach_trial(
-            study, trial_id, search.is_evolutionary, PlainValueTrial
-        )
+        trial = optuna_private.attach_trial(study, trial_id, search.is_stateless, PlainValueTrial)
         state, values, result = self._evaluate(trial)
         if result.status in (CallStatus.INTERRUPTED, CallStatus.UNSCORED):
             self._buffer.flush()
@@ -76,7 +74,7 @@ class Worker:
                 trial.set_user_attr(key, text)
         _copy_lineage_to_user_attributes(trial)
         # Optuna's samplers stop a study whose grid is used up. The main process has the timeout.
-        with nullcontext() if search.is_evolutionary else optuna_private.allow_study_stop(study):
+        with nullcontext() if search.is_stateless else optuna_private.allow_study_stop(study):
             optuna_private.finish_trial(trial, state, values)
         return replace(result, is_stop_requested=optuna_private.pop_stop_request(study))
 

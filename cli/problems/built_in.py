@@ -1,34 +1,40 @@
 """A built-in objective as a problem."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from evohpo.cli.common import registry
+from evohpo.cli.common.option_fields import translate_arguments
 from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
-from evohpo.objectives.base import DataSummary, Objective
+from evohpo.objectives.base import DataSummary
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.space_file import read_space_changes
+from evohpo.objectives.families import ModelFamily
+from evohpo.objectives.objective import Objective
+from evohpo.objectives.spaces import read_space_changes
 
 
 class BuiltInProblem(Problem):
-    def __init__(self, name: str, arguments: dict[str, Any], space_file: Path | None) -> None:
+    def __init__(
+        self, family: ModelFamily, name: str, arguments: dict[str, Any], space_file: Path | None
+    ) -> None:
         super().__init__()
         objective: Objective = call_with_options(
-            registry.load_objective_class(name), arguments, name
+            resolve_name(family.objectives[name]), arguments, name
         )
         if space_file:
             objective.space.update(read_space_changes(space_file, objective.allowed_space))
         self._objective = self.model_trainer = objective
         self.name = name
-        self.fingerprint = objective.fingerprint
+        self.data = translate_notes(objective.dataset.summary)
+        self.fingerprint = self.data.fingerprint
         paths = [Path(p) for p in (arguments.get("data"), space_file) if isinstance(p, str | Path)]
         self.input_paths = [path.resolve() for path in paths if path.exists()]
         self.default_trials = objective.default_trials
         self.default_pruner = objective.default_pruner
         self.directions = [objective.direction]
         self.metric_names = [objective.metric]
-        self.data = objective.data
         self.packages = objective.packages
         self.uses_paper_rules = objective.paper
         self.space = objective.space
@@ -43,13 +49,17 @@ class BuiltInProblem(Problem):
         return self._objective, self._objective.device
 
     def describe(self) -> list[str]:
-        data = self._objective.data
+        data = self._objective.dataset.summary
         settings = ", ".join(
             f"{name} {value}"
             for name, value in self._objective.settings.items()
             if name != "recipe"
         )
         return [*describe_reading(data), f"Settings: {settings}"]
+
+
+def translate_notes(data: DataSummary) -> DataSummary:
+    return replace(data, notes=list(map(translate_arguments, data.notes)))
 
 
 def describe_reading(data: DataSummary) -> list[str]:

@@ -59,7 +59,7 @@ class SourceFiles:
             self._fingerprints[path] = code
 
 
-def compute_code_fingerprint(entry_file: Path, is_format2: bool = False) -> CodeFingerprint:
+def compute_code_fingerprint(entry_file: Path, is_version2: bool = False) -> CodeFingerprint:
     """Cover `entry_file` and the modules that it imports from outside the installed packages.
 
     Imports are resolved statically, so that none of the user's code runs. Format 2 ignored the
@@ -87,9 +87,9 @@ def compute_code_fingerprint(entry_file: Path, is_format2: bool = False) -> Code
             continue
         api_names = _list_api_names(tree)
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-            is_named_alike = is_format2 and _get_function_name(call) in API_FUNCTIONS
+            is_named_alike = is_version2 and _get_function_name(call) in API_FUNCTIONS
             if is_named_alike or (
-                not is_format2 and api_names and ast.unparse(call.func) in api_names
+                not is_version2 and api_names and ast.unparse(call.func) in api_names
             ):
                 call.keywords = []
         trees[name] = _serialize_node(tree)

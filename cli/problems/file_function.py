@@ -19,7 +19,7 @@ from evohpo.cli.problems.objective_options import (
     mask_options,
     record_option_inputs,
 )
-from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
+from evohpo.cli.problems.protocol import ObjectiveFunction, Problem, StoredIdentity
 from evohpo.cli.problems.tracebacks import describe_exception
 from evohpo.objectives.errors import InputError
 
@@ -52,30 +52,25 @@ class FileFunctionProblem(Problem):
             path = os.path.relpath(path, database_directory)
         return {"objective": f"{path}:{self._function_name}", **get_option_settings(self._options)}
 
-    def is_same_objective(self, stored_settings: dict[str, Any], database_directory: Path) -> bool:
+    def is_same_objective(self, stored: StoredIdentity, database_directory: Path) -> bool:
         """The database or the whole project may have moved."""
-        relative_path, _, function_name = stored_settings["scoring"]["objective"].rpartition(":")
+        relative_path, _, function_name = stored.scoring["objective"].rpartition(":")
         if (Path(relative_path).name, function_name) != (self._path.name, self._function_name):
             return False
-        if mask_options(stored_settings["scoring"].get("objective_options", {})) != mask_options(
-            self._options
-        ):
+        if mask_options(stored.scoring.get("objective_options", {})) != mask_options(self._options):
             return False
-        absolute_paths = map(Path, stored_settings.get("input_paths", [])[:1])
+        absolute_paths = map(Path, stored.input_paths[:1])
         existing = [p for p in [database_directory / relative_path, *absolute_paths] if p.exists()]
         # Two copies of one script may read different data, so they are different objectives.
         return not existing or any(map(self._path.samefile, existing))
 
-    def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
-        """Format 1 stored only a hash of the file's bytes."""
-        expected = (
-            hash_file(self._path)[:16] if stored_settings["format"] == 1 else self.fingerprint
-        )
-        if stored_settings["format"] == 2:
-            expected = self._build_fingerprint(
-                compute_code_fingerprint(self._path, is_format2=True).digest
-            )
-        return bool(stored_settings["fingerprint"] == expected)
+    def has_same_code(self, stored: StoredIdentity) -> bool:
+        if stored.fingerprint_version == 1:
+            return stored.fingerprint == hash_file(self._path)[:16]
+        if stored.fingerprint_version == 2:
+            digest = compute_code_fingerprint(self._path, is_version2=True).digest
+            return stored.fingerprint == self._build_fingerprint(digest)
+        return super().has_same_code(stored)
 
     def _build_fingerprint(self, code_digest: str) -> str:
         return code_digest

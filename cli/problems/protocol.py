@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.trial import FrozenTrial
 
-from evohpo.objectives.base import DataSummary, Objective, Space
+from evohpo.objectives.base import DataSummary, Space
+from evohpo.objectives.objective import Objective
 
 ObjectiveFunction = Callable[[optuna.Trial], Any]
 
@@ -28,6 +29,19 @@ class ProblemSource:
     has_fixed_gpu: bool = False
     # How long a busy worker has to end its trial after a SIGTERM. None if it is just killed.
     grace_seconds: float | None = None
+
+
+class StoredIdentity(NamedTuple):
+    """What a stored study says of its objective."""
+
+    study_id: str
+    scoring: dict[str, Any]
+    fingerprint: str
+    input_paths: list[str]
+    # The algorithm of a code fingerprint: 1 hashes the file, and 2 an older syntax tree.
+    fingerprint_version: int
+    # The --metric-reduction that a release used without being given one, if that has changed.
+    former_default_reduction: str | None
 
 
 class Problem(ABC):
@@ -69,9 +83,9 @@ class Problem(ABC):
     def get_scoring_settings(self, database_directory: Path) -> dict[str, Any]:
         """Everything but the code that changes what a score means."""
 
-    def is_same_objective(self, stored_settings: dict[str, Any], database_directory: Path) -> bool:
-        """Whether a study with `stored_settings` is of this objective, with any of its code."""
-        return bool(stored_settings["scoring"] == self.get_scoring_settings(database_directory))
+    def is_same_objective(self, stored: StoredIdentity, database_directory: Path) -> bool:
+        """Whether a study with the `stored` identity is of this objective, with any of its code."""
+        return bool(stored.scoring == self.get_scoring_settings(database_directory))
 
     @abstractmethod
     def prepare_worker(self) -> tuple[ObjectiveFunction, str]:
@@ -82,8 +96,8 @@ class Problem(ABC):
         """None for a built-in objective, whose code is not part of a study's identity."""
         return None
 
-    def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
-        return self.code_fingerprint in (None, stored_settings["fingerprint"])
+    def has_same_code(self, stored: StoredIdentity) -> bool:
+        return self.code_fingerprint in (None, stored.fingerprint)
 
     def can_rescore(self, trial: FrozenTrial, is_last: bool) -> bool:
         """Whether a trial that ran under other scoring settings can be scored from its output."""

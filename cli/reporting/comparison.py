@@ -11,7 +11,7 @@ from evohpo.cli.reporting.convergence import Run, find_reference_point
 from evohpo.cli.reporting.scores import METRICS
 from evohpo.cli.reporting.significance import MAX_SUGGESTED_SEEDS, compare_with_best
 from evohpo.cli.reporting.summary import TextTable, format_count, format_estimate
-from evohpo.cli.studies.attributes import read_result, read_settings
+from evohpo.cli.studies.records import read_result, require_settings
 from evohpo.objectives.evaluation.intervals import estimate_mean
 
 TEST_METRICS = ("accuracy", "log_loss", "rmse")
@@ -112,16 +112,16 @@ def compare_studies(
             "verdict": verdict,
             "seeds_needed": seeds_needed,
         }
-    stored = read_settings(first_study)
+    stored = require_settings(first_study)
     settings = {
-        **stored["scoring"],
-        "pruner": stored["search"]["pruner"],
-        "seeds": [read_settings(run.study)["search"]["seed"] for run in runs[best_sampler]],
+        **stored.scoring,
+        "pruner": stored.search.pruner,
+        "seeds": [require_settings(run.study).search.seed for run in runs[best_sampler]],
         **{
-            f"settings of {n}": read_settings(group[0].study)["search"]["sampler_settings"]
+            f"settings of {n}": require_settings(group[0].study).search.sampler_settings
             for n, group in runs.items()
         },
-        **stored["versions"],
+        **stored.versions,
     }
     if reference_point is not None:
         settings["reference_point"] = (
@@ -157,15 +157,14 @@ def _summarize_runs(runs: list[Run], values: Any) -> dict[str, Any]:
         "median": float(np.median(values)),
         "best": _estimate_bounded_mean(values),
     }
-    results = [read_result(run.study) for run in runs]
+    results = [result for run in runs if (result := read_result(run.study))]
     # A study that has run longer was tested with a model from a larger budget.
-    if all(
-        result and result["trial"] <= max(t.number for t in run.trials)
+    if len(results) == len(runs) and all(
+        result.trial <= max(t.number for t in run.trials)
         for result, run in zip(results, runs, strict=True)
     ):
         scores = [
-            {key: r["test"][key] for key in METRICS if r["test"].get(key) is not None}
-            for r in results
+            {key: r.test[key] for key in METRICS if r.test.get(key) is not None} for r in results
         ]
         entry["test_scores"] = scores
         entry["test"] = {

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from evohpo.cli.common.documents import format_json
-from evohpo.cli.common.files import format_csv, write_atomic
+from evohpo.cli.common.files import format_csv, format_json, write_atomic
 from evohpo.cli.reporting.comparison import Comparison
 from evohpo.cli.reporting.page import Chart, Section, Table, write_page
 from evohpo.objectives.errors import InputError
-from evosampler._figures import Figure, build_figure, build_trace, escape_label
+from evosampler.plots import Figure, build_figure, build_trace, escape_label
 
 FIGURE_SUFFIXES = (".svg", ".png", ".pdf")
 SUFFIXES = (".html", ".htm", ".csv", ".json", *FIGURE_SUFFIXES)

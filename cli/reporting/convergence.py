@@ -8,14 +8,11 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
-from evohpo.cli.studies.attributes import read_settings
 from evohpo.cli.studies.optuna_private import compute_hypervolume
-from evohpo.cli.studies.trial_counts import is_counted
-from evohpo.cli.studies.trial_times import get_trial_times
+from evohpo.cli.studies.progress import get_trial_times, is_counted
+from evohpo.cli.studies.records import require_settings
 from evohpo.objectives.errors import InputError
-from evosampler._optuna.reevaluations import is_reevaluation
-from evosampler._optuna.trials import get_losses
-from evosampler._recommendation import select_best_trials
+from evosampler.analysis import get_losses, is_reevaluation, select_best_trials
 
 # The reference point lies this fraction of the fronts' span beyond their worst values.
 REFERENCE_MARGIN = 0.1
@@ -31,7 +28,7 @@ class Run(NamedTuple):
 
     @classmethod
     def from_study(cls, study: optuna.Study, total: int, timeout: float | None) -> "Run":
-        first_counted = read_settings(study).get("failures_counted_from", 0)
+        first_counted = require_settings(study).failures_counted_from
         times = [
             entry
             for entry in get_trial_times(study)

@@ -7,9 +7,15 @@ from typing import Any
 
 from evohpo.cli.reporting.methods import get_class_names
 from evohpo.cli.reporting.page import Block, Chart, Images, Section, Table
-from evohpo.cli.reporting.scores import METRICS, build_class_table, build_test_table
+from evohpo.cli.reporting.scores import (
+    DIFFERENCE_FORMATS,
+    METRICS,
+    build_class_table,
+    build_test_table,
+)
 from evohpo.cli.reporting.search_sections import build_bar_figure
-from evosampler._figures import BLUE, GREY, build_figure, build_trace, escape_label
+from evohpo.cli.studies.summary import TestedModel
+from evosampler.plots import BLUE, GREY, build_figure, build_trace, escape_label
 
 DIAGONAL: dict[str, Any] = {
     "line": {"dash": "dot", "color": GREY},
@@ -19,33 +25,28 @@ DIAGONAL: dict[str, Any] = {
 MAX_SHOWN_COLUMNS = 15
 
 
-def build_sections(
-    summary: dict[str, Any], result: dict[str, Any], image_directory: Path | None
-) -> list[Section]:
-    names = get_class_names(summary["data"], result)
-    directory = image_directory and (image_directory / result["model"]).parent
+def build_sections(model: TestedModel, image_directory: Path | None) -> list[Section]:
+    names = get_class_names(model.data, model)
+    directory = image_directory and (image_directory / model.result.model).parent
+    explanations = [*_build_columns(model), *_build_saliency(model, names, directory)]
     return [
-        Section("The test", list(_build_test(summary, result, names))),
-        Section(
-            "What the model uses",
-            [*_build_columns(summary), *_build_saliency(summary, names, directory)],
-        ),
+        Section("The test", list(_build_test(model, names))),
+        Section("What the model uses", explanations),
     ]
 
 
-def _build_test(
-    summary: dict[str, Any], result: dict[str, Any], names: list[str]
-) -> Iterator[Block]:
-    test = summary["test"]
+def _build_test(model: TestedModel, names: list[str]) -> Iterator[Block]:
+    test, plots = model.result.test, model.result.plots
     text = (
         f"These scores are of the saved model, on {test['rows']:,} samples, beside simple models "
         "on the same samples."
     )
-    if len(names) == 2:
-        threshold = test.get("decision_threshold") or 0.5
-        text += f" An event is {names[1]}, and is called above a probability of {threshold:.3g}."
+    if threshold := test.get("decision_threshold"):
+        text += (
+            f" The positive class is {names[1]}, predicted above a probability of {threshold:.3g}."
+        )
     yield f"{text} Brackets hold 95% intervals."
-    header, *rows = build_test_table(summary)
+    header, *rows = build_test_table(model)
     metrics = {metric.label: metric for metric in METRICS.values()}
     explained = [
         [*row, f"{metrics[row[0]].better} is better: {metrics[row[0]].meaning}"] for row in rows
@@ -54,11 +55,12 @@ def _build_test(
     if "classes" in test:
         yield "Each class against all the others:"
         yield Table(build_class_table(test, names))
-    if not names:
-        yield _build_scatter(*result["scatter"])
-        return
-    yield _build_roc_curves(result["roc"], names)
-    yield _build_confusion_matrix(test["confusion"], names)
+    if "scatter" in plots:
+        yield _build_scatter(*plots["scatter"])
+    if "roc" in plots:
+        yield _build_roc_curves(plots["roc"], names)
+    if "confusion" in test:
+        yield _build_confusion_matrix(test["confusion"], names)
     if len(test.get("reliability", ())) > 1:
         yield _build_reliability(test["reliability"])
     elif "reliability" in test:
@@ -66,16 +68,17 @@ def _build_test(
 
 
 def _build_roc_curves(curves: dict[str, list[dict[str, Any]]], names: list[str]) -> Chart:
-    is_binary = len(names) == 2
+    # With a curve for each class, the baseline's would only clutter the chart.
+    is_single = len(curves["model"]) == 1
     traces = [
         build_trace(
             curve["false"],
             curve["true"],
-            escape_label(model if is_binary else names[curve["class"]]),
+            escape_label(model if is_single else names[curve["class"]]),
         )
         for model, class_curves in curves.items()
         for curve in class_curves
-        if is_binary or model == "model"
+        if is_single or model == "model"
     ]
     traces.append(build_trace([0, 1], [0, 1], "chance", **DIAGONAL))
     return Chart(
@@ -92,7 +95,7 @@ def _build_confusion_matrix(counts: list[list[int]], names: list[str]) -> Chart:
     heatmap = {
         **{"type": "heatmap", "x": labels, "y": labels, "z": counts, "texttemplate": "%{z}"},
         **{"colorscale": [[0, "white"], [1, BLUE]], "showscale": False},
-        "hovertemplate": "truly %{y}, called %{x}: %{z}<extra></extra>",
+        "hovertemplate": "label %{y}, predicted %{x}: %{z}<extra></extra>",
     }
     figure = build_figure([heatmap], "Confusion matrix", "predicted", "true")
     figure["layout"]["xaxis"]["type"] = "category"
@@ -127,10 +130,10 @@ def _build_scatter(values: list[float], predicted: list[float]) -> Chart:
     )
 
 
-def _build_columns(summary: dict[str, Any]) -> Iterator[Block]:
-    if entries := summary["details"].get("column_importances", [])[:MAX_SHOWN_COLUMNS]:
+def _build_columns(model: TestedModel) -> Iterator[Block]:
+    if entries := model.result.details.get("column_importances", [])[:MAX_SHOWN_COLUMNS]:
         bars = {e["column"]: (e["mean"], *(e["interval"] or [e["mean"]] * 2)) for e in entries}
-        loss = "log-loss" if summary["data"]["classes"] else "squared error"
+        loss = DIFFERENCE_FORMATS[model.task.loss_difference][0]
         yield Chart(
             build_bar_figure(bars, "Column importances", f"rise in test {loss}"),
             "A longer bar means that the model does worse when that column is shuffled; whiskers "
@@ -139,10 +142,10 @@ def _build_columns(summary: dict[str, Any]) -> Iterator[Block]:
 
 
 def _build_saliency(
-    summary: dict[str, Any], names: list[str], directory: Path | None
+    model: TestedModel, names: list[str], directory: Path | None
 ) -> Iterator[Block]:
     if not directory:
-        if summary["details"].get("saliency"):
+        if model.result.details.get("saliency"):
             yield (
                 "The maps of where the model looks show patients' images, so they are left out. "
                 "evohpo report --include-images adds them."
@@ -150,7 +153,7 @@ def _build_saliency(
         return
     records = [
         r
-        for r in summary["details"].get("saliency", [])
+        for r in model.result.details.get("saliency", [])
         if (directory / Path(r["file"]).name).is_file()
     ]
     if records:
@@ -162,7 +165,7 @@ def _build_saliency(
         items = [
             (
                 base64.b64encode((directory / Path(record["file"]).name).read_bytes()).decode(),
-                f"Truly {names[record['label']]}; called {names[record['predicted']]} "
+                f"Label {names[record['label']]}, predicted {names[record['predicted']]} "
                 f"({record['probability']:.0%})",
             )
             for record in records

@@ -9,8 +9,7 @@ from typing import Any
 
 import jinja2
 
-from evohpo.cli.common.documents import format_json
-from evohpo.cli.common.files import write_atomic
+from evohpo.cli.common.files import format_json, write_atomic
 
 
 @dataclass(frozen=True)

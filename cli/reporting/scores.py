@@ -1,8 +1,11 @@
 """The sentences and tables that describe a model's test, for the terminal and the report."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evohpo.cli.reporting.summary import TextTable, format_estimate
+from evohpo.cli.studies.summary import TestedModel
+from evohpo.objectives.base import Scores
+from evohpo.objectives.evaluation.task import Task
 
 
 class Metric(NamedTuple):
@@ -58,8 +61,6 @@ VERDICTS = {
         "{baseline}."
     ),
 }
-# The baselines that know nothing of the inputs.
-CONSTANT_BASELINES = ("prevalence", "mean")
 TUNING_VERDICTS = {
     "better": "The search beat the same recipe untuned",
     "worse": "The search did worse than the same recipe untuned",
@@ -67,29 +68,26 @@ TUNING_VERDICTS = {
 }
 
 
-def format_test_title(summary: dict[str, Any]) -> str:
-    test, classes = summary["test"], summary["data"]["classes"]
+def format_test_title(model: TestedModel) -> str:
+    test = model.result.test
     split = "Test split" if test["sealed"] else "Validation split, which also chose the model"
-    facts = [f"{test['rows']} samples"]
-    facts += [f"majority rate {test['majority_rate']:.3f}"] if classes else []
-    facts += [f"positive class {classes[1]}"] if len(classes) == 2 else []
-    facts += [f"threshold {threshold:.3g}"] if (threshold := test.get("decision_threshold")) else []
-    return f"{split}, trial {summary['tested_trial']}: {', '.join(facts)}"
+    facts = [f"{test['rows']} samples", *model.task.list_test_facts(test)]
+    return f"{split}, trial {model.result.trial}: {', '.join(facts)}"
 
 
-def format_main_scores(test: dict[str, Any]) -> str:
-    keys = ("rmse", "r2") if "rmse" in test else ("accuracy", "auc", "log_loss")
-    return "Test " + ", ".join(f"{METRICS[key].label} {format_metric(test, key)}" for key in keys)
+def format_main_scores(task: Task, scores: Scores) -> str:
+    texts = (f"{METRICS[key].label} {format_metric(scores, key)}" for key in task.main_metrics)
+    return f"Test {', '.join(texts)}"
 
 
-def build_test_table(summary: dict[str, Any]) -> TextTable:
-    baseline = summary["baseline"]
-    columns = {"model": summary["test"], baseline["name"]: baseline}
-    others = summary["other_baselines"].items()
-    return build_metrics_table(columns | {n: s for n, s in others if n not in CONSTANT_BASELINES})
+def build_test_table(model: TestedModel) -> TextTable:
+    result = model.result
+    columns = {"model": result.test, result.baseline["name"]: result.baseline}
+    others = {n: s for n, s in result.other_baselines.items() if n != model.task.constant_name}
+    return build_metrics_table(columns | others)
 
 
-def build_metrics_table(columns: dict[str, dict[str, Any]]) -> TextTable:
+def build_metrics_table(columns: dict[str, Scores]) -> TextTable:
     first = next(iter(columns.values()))
     rows = [
         [metric.label, *(format_metric(column, key) for column in columns.values())]
@@ -99,7 +97,7 @@ def build_metrics_table(columns: dict[str, dict[str, Any]]) -> TextTable:
     return [["(95% interval)", *columns], *rows]
 
 
-def build_class_table(test: dict[str, Any], names: list[str]) -> TextTable:
+def build_class_table(test: Scores, names: list[str]) -> TextTable:
     keys = ["sensitivity", "specificity", "positive_predictive_value", "auc"]
     rows = [
         [name, str(scores["events"]), *(format_metric(scores, key) for key in keys)]
@@ -108,30 +106,27 @@ def build_class_table(test: dict[str, Any], names: list[str]) -> TextTable:
     return [["class", "samples", *(METRICS[key].label for key in keys)], *rows]
 
 
-def format_metric(metrics: dict[str, Any], key: str) -> str:
+def format_metric(metrics: Scores, key: str) -> str:
     if metrics.get(key) is None:
         return "-"
     format_spec = ".4g" if key in ("rmse", "mae") else ".3f"
     return format_estimate(metrics[key], metrics.get(f"{key}_interval"), format_spec)
 
 
-def format_verdict(summary: dict[str, Any]) -> list[str]:
-    difference, details = summary["difference"], summary["details"]
+def format_verdict(model: TestedModel) -> list[str]:
+    result, task = model.result, model.task
+    difference, details = result.difference, result.details
     kind = "equivalent" if difference.get("is_equivalent") else difference["verdict"]
-    # Before format 3, the loss always decided.
-    metric = difference.get("metric", "log_loss" if "log_loss" in difference else "squared_error")
-    constant, loss_key = (
-        ("mean", "rmse") if "rmse" in summary["test"] else ("prevalence", "log_loss")
-    )
+    constant, loss_key = task.constant_name, task.loss_metric
     lines = [
         f"Model minus baseline: {_format_differences(difference)}",
         VERDICTS[kind].format(
-            metric=DIFFERENCE_FORMATS[metric][0],
-            baseline=summary["baseline"]["name"],
+            metric=DIFFERENCE_FORMATS[difference["metric"]][0],
+            baseline=result.baseline["name"],
             constant=constant,
         ),
     ]
-    if scores := summary["other_baselines"].get(constant):
+    if scores := result.other_baselines.get(constant):
         lines.append(
             f"The {constant} alone has a test {METRICS[loss_key].label} of {scores[loss_key]:.4g}."
         )
@@ -141,28 +136,26 @@ def format_verdict(summary: dict[str, Any]) -> list[str]:
             "differ by their source or framing. The model's score may say nothing about what the "
             "images show."
         )
-    lines += format_sample_size_warning(summary["test"])
+    lines += format_sample_size_warning(task, result.test)
     if gain := details.get("tuning_gain"):
         lines.append(f"{TUNING_VERDICTS[gain['verdict']]}: {_format_differences(gain)}")
-    if summary["looks"] > 1:
+    if result.looks > 1:
         lines.append(
-            f"This is evaluation {summary['looks']} on the test split. Choosing among them "
+            f"This is evaluation {result.looks} on the test split. Choosing among them "
             "inflates the figures."
         )
     return lines
 
 
-def format_sample_size_warning(metrics: dict[str, Any]) -> list[str]:
-    if not metrics.get("has_too_few_events"):
+def format_sample_size_warning(task: Task, scores: Scores) -> list[str]:
+    if not scores.get("has_too_few_events"):
         return []
-    count = f"{metrics['smallest_class']} independent samples"
-    subject = (
-        f"There are only {count}" if "rmse" in metrics else f"The smallest class has only {count}"
-    )
-    return [f"{subject}: too few events to conclude much."]
+    return [
+        f"{task.describe_sample_size(scores['smallest_class'])}: too few events to conclude much."
+    ]
 
 
-def _format_differences(difference: dict[str, Any]) -> str:
+def _format_differences(difference: Scores) -> str:
     return ", ".join(
         f"{label} {format_estimate(**difference[key], format_spec=format_spec)}"
         for key, (label, format_spec) in DIFFERENCE_FORMATS.items()

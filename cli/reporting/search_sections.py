@@ -12,9 +12,10 @@ from evohpo.cli.common.directions import get_loss_sign, get_metric_names
 from evohpo.cli.reporting.page import Block, Callout, Chart, Table
 from evohpo.cli.reporting.summary import format_count, format_params, spread_evenly
 from evohpo.cli.studies.selection import rank_trials
-from evosampler import _figures, lineage
-from evosampler._figures import BLUE, GREY, RED, Figure, build_figure, build_trace, escape_label
-from evosampler._importance import estimate_importances
+from evohpo.cli.studies.summary import StudySummary
+from evosampler import lineage, plots
+from evosampler.analysis import estimate_importances
+from evosampler.plots import BLUE, GREY, RED, Figure, build_figure, build_trace, escape_label
 
 MAX_FRONT_ROWS, MAX_FRONT_CHARTS, MAX_PLOTTED_TRIALS, MAX_HOVER_PARAMS, MAX_BARS = (
     60,
@@ -27,8 +28,8 @@ MIN_GENERATIONS, MIN_CHILDREN = 3, 5
 MAX_NAME_LENGTH = 30
 
 
-def build_front(study: optuna.Study, summary: dict[str, Any]) -> Iterator[Block]:
-    front = summary["pareto_front"]
+def build_front(study: optuna.Study, summary: StudySummary) -> Iterator[Block]:
+    front = summary.front
     yield Callout(
         "No single trial is best on every objective. For each of these "
         f"{format_count(len(front), 'trial')}, the Pareto front, a gain in one objective costs "
@@ -38,24 +39,24 @@ def build_front(study: optuna.Study, summary: dict[str, Any]) -> Iterator[Block]
         yield f"{MAX_FRONT_ROWS} of them are listed, from end to end. `evohpo recommend` gives all."
     rows = [
         [
-            str(entry["trial"]),
-            *(f"{value:.5g}" for value in entry["value"]),
-            format_params(entry["params"]),
+            str(entry.trial),
+            *(f"{value:.5g}" for value in entry.value),
+            format_params(entry.params),
         ]
         for entry in spread_evenly(front, MAX_FRONT_ROWS)
     ]
     yield Table([["trial", *_label_objectives(study), "settings"], *rows])
 
 
-def build_search(study: optuna.Study, summary: dict[str, Any]) -> Iterator[Block]:
+def build_search(study: optuna.Study, summary: StudySummary) -> Iterator[Block]:
     trials = sorted(rank_trials(study), key=lambda trial: trial.number)
     labels = list(map(escape_label, _label_objectives(study)))
     if len(trials) < 2:
         yield "With fewer than two results, there is no history to plot."
-    elif len(labels) == 1:
-        yield _build_history(study, trials, summary["recommended"]["trial"], labels[0])
+    elif summary.recommended and len(labels) == 1:
+        yield _build_history(study, trials, summary.recommended.trial, labels[0])
     else:
-        front_numbers = {entry["trial"] for entry in summary["pareto_front"]}
+        front_numbers = {entry.trial for entry in summary.front}
         front = [trial for trial in trials if trial.number in front_numbers]
         for x, y in islice(combinations(range(len(labels)), 2), MAX_FRONT_CHARTS):
             traces = [
@@ -87,31 +88,31 @@ def build_importances(study: optuna.Study) -> Iterator[Block]:
         )
 
 
-def build_evolution(study: optuna.Study, summary: dict[str, Any]) -> Iterator[Block]:
-    if not summary["recommended"] or not (records := lineage(study)):
+def build_evolution(study: optuna.Study, summary: StudySummary) -> Iterator[Block]:
+    if not summary.recommended or not (records := lineage(study)):
         return
     if len({record.generation for record in records.values()}) < MIN_GENERATIONS:
         yield "The search has run too few generations to plot them."
     else:
         for index in range(len(study.directions)):
             yield Chart(
-                _figures.build_generations_figure(study, index),
+                plots.build_generations_figure(study, index),
                 "Each generation of trials is bred from the best so far. Where the line is flat, "
                 "a generation found nothing better.",
             )
     if sum(bool(record.parents) for record in records.values()) >= MIN_CHILDREN:
         yield Chart(
-            _figures.build_sigma_figure(study),
+            plots.build_sigma_figure(study),
             "Sigma is the size of a mutation, as a share of each setting's range. It grows while "
             "over a fifth of the children beat their parents, and shrinks as the search closes "
             "in.",
         )
-    number = summary["recommended"]["trial"]
-    if len(ancestors := _figures.list_ancestors(study, number)) < 2:
+    number = summary.recommended.trial
+    if len(ancestors := plots.list_ancestors(study, number)) < 2:
         yield f"Trial {number} has no parents: it was not bred from other trials."
         return
     yield Chart(
-        _figures.build_family_tree_figure(study, number),
+        plots.build_family_tree_figure(study, number),
         "The recommended trial is red. Lines lead down from parents to their child, and two "
         "lines join where settings were combined.",
     )
@@ -124,7 +125,7 @@ def build_evolution(study: optuna.Study, summary: dict[str, Any]) -> Iterator[Bl
         ]
         for a in ancestors
     ]
-    yield Table([["trial", summary["metric"], "parents", "what changed"], *rows])
+    yield Table([["trial", summary.metric, "parents", "what changed"], *rows])
 
 
 def build_bar_figure(bars: dict[str, Any], title: str, axis_title: str) -> Figure:
@@ -206,7 +207,7 @@ def _plot_trials(
     texts = [
         [
             f"trial {t.number}: {', '.join(f'{v:.5g}' for v in t.values)}",
-            *islice(_figures.format_settings(t.params), MAX_HOVER_PARAMS),
+            *islice(plots.format_settings(t.params), MAX_HOVER_PARAMS),
         ]
         for t in trials
     ]

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -26,47 +25,42 @@ from evohpo.cli.reporting.summary import (
     format_recommendation,
     format_trial_counts,
 )
-from evohpo.cli.studies.attributes import read_result, read_settings
+from evohpo.cli.studies.summary import StudySummary
 
 MAX_LISTED_CAUSES = 20
 
 
 def write_study_report(
-    study: optuna.Study, summary: dict[str, Any], image_directory: Path | None, path: Path
+    study: optuna.Study, summary: StudySummary, image_directory: Path | None, path: Path
 ) -> None:
     """Images are embedded only if `image_directory`, the root of the stored results, is given."""
-    settings, result = read_settings(study), read_result(study)
     sections = [
-        Section("The question", list(_build_question(summary, settings, result))),
-        Section("The answer", list(_build_answer(study, summary, settings, result))),
+        Section("The question", list(_build_question(summary))),
+        Section("The answer", list(_build_answer(study, summary))),
     ]
-    if "test" in summary:
-        sections += model_sections.build_sections(summary, result, image_directory)
+    if summary.model:
+        sections += model_sections.build_sections(summary.model, image_directory)
     sections += [
         Section("Failures", list(_build_failures(summary))),
         Section("The search", list(search_sections.build_search(study, summary))),
         Section("Which settings matter", list(search_sections.build_importances(study))),
         Section("How the settings evolved", list(search_sections.build_evolution(study, summary))),
-        Section("Methods", list(_build_methods(summary, settings, result))),
+        Section("Methods", list(_build_methods(summary))),
     ]
     write_page(path, f"Study {study.study_name}", sections)
 
 
-def _build_question(
-    summary: dict[str, Any], settings: dict[str, Any], result: dict[str, Any]
-) -> Iterator[Block]:
-    yield describe_question(summary, settings, result)
-    if summary["data"]:
-        yield describe_data(summary["data"], result)
+def _build_question(summary: StudySummary) -> Iterator[Block]:
+    yield describe_question(summary)
+    if summary.data:
+        yield describe_data(summary.data, summary.model)
 
 
-def _build_answer(
-    study: optuna.Study, summary: dict[str, Any], settings: dict[str, Any], result: dict[str, Any]
-) -> Iterator[Block]:
-    if "test" in summary:
-        differences, verdict, *warnings = format_verdict(summary)
-        yield Callout(f"{verdict} {format_main_scores(summary['test'])}.")
-        yield Callout(get_caveat(summary), is_warning=True)
+def _build_answer(study: optuna.Study, summary: StudySummary) -> Iterator[Block]:
+    if model := summary.model:
+        differences, verdict, *warnings = format_verdict(model)
+        yield Callout(f"{verdict} {format_main_scores(model.task, model.result.test)}.")
+        yield Callout(get_caveat(model.result), is_warning=True)
         yield from (f"{text.rstrip('.')}." for text in [differences, *warnings])
     running = study.get_trials(deepcopy=False, states=[TrialState.RUNNING])
     if running:
@@ -75,45 +69,43 @@ def _build_answer(
             is_warning=True,
         )
     yield f"Each trial runs one choice of settings. This study has {format_trial_counts(summary)}."
-    if summary.get("pareto_front"):
+    if summary.front:
         yield from search_sections.build_front(study, summary)
-    elif recommended := summary["recommended"]:
+    elif recommended := summary.recommended:
         text = format_recommendation(summary)
-        yield text if "test" in summary else Callout(text)
+        yield text if model else Callout(text)
         yield Table(
             [
                 ["recommended setting", "value"],
-                *([name, format_param(value)] for name, value in recommended["params"].items()),
+                *([name, format_param(value)] for name, value in recommended.params.items()),
             ]
         )
-        if "command" in recommended:
+        if recommended.command:
             yield "This command runs it again:"
-            yield Code(recommended["command"])
+            yield Code(recommended.command)
     else:
         reason = (
             "every trial failed; the causes follow"
-            if summary["failures"] and not summary["trials"]["complete"]
+            if summary.failures and not summary.trial_counts["complete"]
             else "no trial has a finite, feasible result"
         )
         yield Callout(f"There is no answer: {reason}.", is_warning=True)
     yield from format_diagnostics(summary)
 
 
-def _build_failures(summary: dict[str, Any]) -> Iterator[Block]:
-    for group in summary["failures"][:MAX_LISTED_CAUSES]:
+def _build_failures(summary: StudySummary) -> Iterator[Block]:
+    for group in summary.failures[:MAX_LISTED_CAUSES]:
         yield format_failure(group)
-        yield from [Code(group["traceback"])] if group["traceback"] else []
-    if other_count := len(summary["failures"][MAX_LISTED_CAUSES:]):
+        yield from [Code(group.traceback)] if group.traceback else []
+    if other_count := len(summary.failures[MAX_LISTED_CAUSES:]):
         yield f"There are {other_count} rarer causes."
 
 
-def _build_methods(
-    summary: dict[str, Any], settings: dict[str, Any], result: dict[str, Any]
-) -> Iterator[Block]:
-    if not settings:
+def _build_methods(summary: StudySummary) -> Iterator[Block]:
+    if not (settings := summary.settings):
         return
-    search = {name: value for name, value in settings["search"].items() if name != "space"}
-    entries = (settings["scoring"] | search).items()
+    search = {name: value for name, value in settings.search.to_json().items() if name != "space"}
+    entries = (settings.scoring | search).items()
     yield Table(
         [
             ["setting", "value"],
@@ -123,9 +115,9 @@ def _build_methods(
             ),
         ]
     )
-    if columns := (settings["data"] or {}).get("columns"):
-        yield f"The model's input columns, in order: {', '.join(columns)}."
-    if "command" in settings:
+    if settings.data and settings.data.columns:
+        yield f"The model's input columns, in order: {', '.join(settings.data.columns)}."
+    if settings.command:
         yield "This command made the study:"
-        yield Code(*mask_arguments([settings["command"]]))  # Format 2 stored secrets.
-    yield describe_methods(summary, settings, result)
+        yield Code(settings.command)
+    yield describe_methods(summary, settings)

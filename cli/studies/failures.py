@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -17,6 +17,14 @@ VARIABLE_TEXT = re.compile(
 LOCATION = re.compile(r"\([^()]*, line \d+\)$")
 
 
+class FailureGroup(NamedTuple):
+    """Trials of one cause. The `reason` and the `traceback` are the first one's."""
+
+    reason: str
+    trials: list[int]
+    traceback: str
+
+
 def get_headline(reason: str) -> str:
     """The reason's first line, with the location at its end."""
     first_line, separator, _ = reason.partition("\n")
@@ -28,13 +36,13 @@ def get_cause(reason: str) -> str:
     return VARIABLE_TEXT.sub(lambda match: match[1] or "", get_headline(reason))
 
 
-def group_failures(trials: Iterable[FrozenTrial]) -> list[dict[str, Any]]:
-    """The most frequent cause comes first. Its `reason` and `traceback` are its first trial's."""
-    groups: dict[str, dict[str, Any]] = {}
+def group_failures(trials: Iterable[FrozenTrial]) -> list[FailureGroup]:
+    """The most frequent cause comes first."""
+    groups: dict[str, FailureGroup] = {}
     for trial in trials:
         if trial.state is TrialState.FAIL and not is_interrupted(trial):
             reason = str(trial.user_attrs.get(ERROR_KEY) or UNKNOWN_REASON)
             traceback = str(trial.user_attrs.get(TRACEBACK_KEY, reason.partition("\n")[2]))
-            first = {"reason": get_headline(reason), "trials": [], "traceback": traceback}
-            groups.setdefault(get_cause(reason), first)["trials"].append(trial.number)
-    return sorted(groups.values(), key=lambda group: -len(group["trials"]))
+            first = FailureGroup(get_headline(reason), [], traceback)
+            groups.setdefault(get_cause(reason), first).trials.append(trial.number)
+    return sorted(groups.values(), key=lambda group: -len(group.trials))

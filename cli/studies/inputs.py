@@ -12,6 +12,7 @@ from typing import Any
 from evohpo.cli.common.files import hash_file
 from evohpo.cli.problems.protocol import Problem
 from evohpo.cli.studies.database import Database
+from evohpo.cli.studies.records import StudySettings
 from evohpo.objectives.errors import InputError
 
 # Beyond this many bytes in an input, its files count by their sizes and modification times.
@@ -38,30 +39,30 @@ class StudyInputs:
         self._outputs: set[str] = set()
         self._next_check_time = 0.0
 
-    def find_changes(self, stored: dict[str, Any]) -> list[str]:
+    def find_changes(self, stored: StudySettings) -> list[str]:
         """The inputs that differ from those in a study's `stored` settings."""
-        recorded = stored.get("inputs", {})
+        recorded = stored.inputs or {}
         return [
             name for name, digest in self._digests.items() if recorded.get(name, digest) != digest
         ]
 
-    def adopt_study(self, stored: dict[str, Any], has_new_code: bool) -> None:
+    def adopt_study(self, stored: StudySettings, has_new_code: bool) -> None:
         """A named file that was absent when the study began is one that its trials write."""
-        outputs = set(stored.get("outputs", []))
-        if "inputs" in stored and not has_new_code:
-            outputs |= self._paths.keys() - stored["inputs"].keys()
+        outputs = set(stored.outputs)
+        if stored.inputs is not None and not has_new_code:
+            outputs |= self._paths.keys() - stored.inputs.keys()
         self._outputs |= outputs - self._required
 
     def build_record(self) -> dict[str, Any]:
         inputs = {name: d for name, d in self._digests.items() if name not in self._outputs}
         return {"inputs": inputs, "outputs": sorted(self._outputs)}
 
-    def describe_check(self, stored: dict[str, Any]) -> str | None:
+    def describe_check(self, stored: StudySettings) -> str | None:
         """What a resume has found unchanged."""
         recorded = self.build_record()["inputs"]
         checked = [
             *dict.fromkeys(self._code_names),
-            *(n for n in recorded if n in stored.get("inputs", {})),
+            *(n for n in recorded if n in (stored.inputs or {})),
         ]
         sentences = [f"Unchanged since the study began: {_list_names(checked)}."] if checked else []
         if unchecked := [name for name in recorded if name not in checked]:

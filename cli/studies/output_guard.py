@@ -4,15 +4,15 @@ import mimetypes
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import optuna
 
-from evohpo.cli.studies.attributes import (
-    SETTINGS_KEY,
-)
 from evohpo.cli.studies.database import RESULTS_DIRECTORY, Database
 from evohpo.cli.studies.optuna_private.journal_storage import JOURNAL_HEADER
+from evohpo.cli.studies.records import (
+    StudySettings,
+    list_settings,
+)
 from evohpo.objectives.errors import InputError
 
 DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".lock", ".commands.lock")
@@ -52,8 +52,8 @@ def check_output_path(
     if in_results or any(map(output.samefile, results)):
         raise _build_error(output, "a study's stored result")
     paths = set(inputs)
-    for study in storage.get_all_studies():
-        paths.update(_list_inputs(study.user_attrs.get(SETTINGS_KEY, {}), database))
+    for settings in list_settings(storage).values():
+        paths.update(_list_inputs(settings, database))
     for path in paths:
         if path.is_file() and output.samefile(path):
             raise _build_error(output, f"the input {path}")
@@ -65,13 +65,11 @@ def _build_error(output: Path, description: str) -> InputError:
     return InputError(f"--output {output} would overwrite {description}. Give another path.")
 
 
-def _list_inputs(settings: dict[str, Any], database: Database) -> Iterator[Path]:
+def _list_inputs(settings: StudySettings, database: Database) -> Iterator[Path]:
     """The paths as they were when the study ran, and as they would be after a move."""
-    if not settings:
-        return
-    yield from map(Path, settings.get("input_paths", []))
-    objective_file = settings["scoring"]["objective"].rpartition(":")[0]
-    data_source = settings["data"] and settings["data"]["source"]
+    yield from map(Path, settings.input_paths)
+    objective_file = settings.objective.rpartition(":")[0]
+    data_source = settings.data.source if settings.data else None
     for name in filter(None, [objective_file, data_source]):
         yield Path(name)
         yield database.directory / name

@@ -3,50 +3,31 @@
 With a lower `min_resource`, the first report passes several rungs, and is cut at each of them.
 """
 
-from functools import wraps
-from typing import Any
-
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from evohpo.cli.studies.optuna_private import set_min_resource
-
-# Optuna's own estimate of `min_resource` is this fraction of a complete trial's steps.
-AUTO_RESOURCE_FRACTION = 0.01
+from evohpo.cli.studies.optuna_private import has_automatic_min_resource, set_min_resource
 
 
-class HalvingPruner(optuna.pruners.SuccessiveHalvingPruner):
-    @wraps(optuna.pruners.SuccessiveHalvingPruner.__init__)  # type: ignore[misc]
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._is_initialized = "min_resource" in settings
+class _FirstReportMixin:
+    # The least `min_resource`, as a fraction of a complete trial's steps.
+    min_fraction = 0.0
+    _is_initialized = False
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
-        if not self._is_initialized:
-            steps = _get_complete_steps(study)
-            if not steps:
+        if not self._is_initialized and has_automatic_min_resource(self):
+            complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+            if not (steps := [step for t in complete for step in t.intermediate_values]):
                 return False
-            set_min_resource(self, max(min(steps), int(max(steps) * AUTO_RESOURCE_FRACTION), 1))
+            set_min_resource(self, max(min(steps), int(max(steps) * self.min_fraction), 1))
             self._is_initialized = True
-        return super().prune(study, trial)
+        return bool(super().prune(study, trial))  # type: ignore[misc]
 
 
-class HyperbandPruner(optuna.pruners.HyperbandPruner):
-    @wraps(optuna.pruners.HyperbandPruner.__init__)  # type: ignore[misc]
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._is_initialized = "min_resource" in settings
-
-    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
-        if not self._is_initialized:
-            steps = _get_complete_steps(study)
-            if not steps:
-                return False
-            set_min_resource(self, max(min(steps), 1))
-            self._is_initialized = True
-        return super().prune(study, trial)
+class HalvingPruner(_FirstReportMixin, optuna.pruners.SuccessiveHalvingPruner):
+    # As in Optuna's own estimate.
+    min_fraction = 0.01
 
 
-def _get_complete_steps(study: optuna.Study) -> list[int]:
-    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-    return [step for trial in trials for step in trial.intermediate_values]
+class HyperbandPruner(_FirstReportMixin, optuna.pruners.HyperbandPruner):
+    pass

@@ -1,7 +1,5 @@
 """Scoring trials from their logs, once the user has said which number is the score."""
 
-from typing import Any
-
 import optuna
 from optuna.trial import TrialState
 
@@ -13,29 +11,28 @@ from evohpo.cli.problems.command.evaluation import (
     RESCORED_KEY,
 )
 from evohpo.cli.problems.protocol import Problem
-from evohpo.cli.studies.attributes import update_settings
+from evohpo.cli.studies.records import StudySettings, update_settings
 from evosampler import is_interrupted
-from evosampler._optuna.reevaluations import is_reevaluation
+from evosampler.analysis import is_reevaluation
 
-# A study's setting while it waits for an answer, and a trial's user attribute.
-QUESTION_KEY, UNSCORED_KEY = "open_question", "unscored"
+# The user attribute of a trial whose score is in question.
+UNSCORED_KEY = "unscored"
 
 
 def record_question(study: optuna.Study, has_scores: bool) -> None:
     directions = [direction.name.lower() for direction in study.directions]
-    update_settings(study, **{QUESTION_KEY: {"has_scores": has_scores, "directions": directions}})
+    question = "after scores" if has_scores else "before scores"
+    update_settings(study, question=question, question_directions=directions)
 
 
 def accepts_new_scoring(
-    stored: dict[str, Any], settings: dict[str, Any], directions: list[str]
+    stored: StudySettings, settings: StudySettings, directions: list[str]
 ) -> bool:
     """Whether the study stopped at a question before it had any score."""
-    question = stored.get(QUESTION_KEY)
-    return bool(
-        question
-        and not question["has_scores"]
-        and directions in ([], question["directions"])
-        and stored["scoring"]["objective"] == settings["scoring"]["objective"]
+    return (
+        stored.question == "before scores"
+        and directions in ([], stored.question_directions)
+        and stored.objective == settings.objective
     )
 
 

@@ -1,4 +1,4 @@
-"""Fitting, saving and testing the recommended trial's model."""
+"""A study's files: the recommended trial's model with its test, and the checkpoints."""
 
 import csv
 import hashlib
@@ -6,24 +6,29 @@ import secrets
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import Any
-from zipfile import ZipFile
 
 import optuna
 from filelock import FileLock
 
 from evohpo.cli.common.files import PARTIAL_PREFIX, format_csv, hash_file, slugify, write_atomic
-from evohpo.cli.studies.attributes import (
-    RESULT_KEY,
-    read_result,
-    read_settings,
-    write_attribute,
-)
+from evohpo.cli.problems.command.evaluation import CHECKPOINT_NAME
 from evohpo.cli.studies.database import Database
-from evohpo.cli.studies.prediction_csv import format_predictions
+from evohpo.cli.studies.records import (
+    StoredResult,
+    read_result,
+    require_settings,
+    write_result,
+)
 from evohpo.cli.studies.selection import get_best_trials, get_recommendations, rank_trials
-from evohpo.objectives.base import Integers, Objective, PredictionResult, Samples
+from evohpo.objectives.base import Integers, Samples
+from evohpo.objectives.errors import InputError
+from evohpo.objectives.evaluation.assessment import assess_predictions
+from evohpo.objectives.evaluation.task import Predicted
+from evohpo.objectives.families import get_family
+from evohpo.objectives.objective import Objective, PredictionResult
+from evosampler import is_interrupted
 
 SPLITS_FILE, PREDICTIONS_FILE = "splits.csv", "test_predictions.csv"
 LOCK_FILE = ".lock"
@@ -35,55 +40,55 @@ def select_trial_to_fit(
     """None if the stored model stands: only a new recommendation or a lost file costs a test."""
     if objective is None or not (recommendations := get_recommendations(study)):
         return None
-    result, number = read_result(study), int(recommendations[0]["trial"])
-    # An earlier release chose by another rule, which alone is no reason to evaluate again.
-    if result.get("format") == 1 and result["trial"] == get_best_trials(study)[0].number:
-        number = result["trial"]
+    number = recommendations[0].trial
+    if not (result := read_result(study)):
+        return number
+    # An earlier release's rule alone is no reason to evaluate again.
+    if result.selection == "best score" and result.trial == get_best_trials(study)[0].number:
+        number = result.trial
     is_outdated = (
-        result.get("trial") != number
+        result.trial != number
         or find_damaged_files(study, database)
-        or not objective.final_settings.items() <= _get_final_settings(result).items()
-        or ("decision_threshold" in _get_final_settings(result))
-        != ("decision_threshold" in objective.final_settings)
+        or not objective.final_settings.items() <= result.final_settings.items()
+        or not _has_same_threshold(result, objective)
     )
     return number if is_outdated else None
 
 
-def _get_final_settings(result: dict[str, Any]) -> dict[str, Any]:
-    format1_settings = {"vgg16": True} if "VGG16" in result.get("other_baselines", ()) else {}
-    return dict(result.get("final_settings", format1_settings))
+def _has_same_threshold(result: StoredResult, objective: Objective) -> bool:
+    key = "decision_threshold"
+    return result.final_settings.get(key) == objective.final_settings.get(key)
 
 
 def find_damaged_files(study: optuna.Study, database: Database) -> list[Path]:
     """Return the stored result's files that are missing or corrupt."""
-    result = read_result(study)
-    model = database.output_directory / result["model"]
-    paths = [model, model.with_name(SPLITS_FILE), model.with_name(PREDICTIONS_FILE)]
-    if checksums := result.get("checksums"):
-        return [p for p in paths if not p.is_file() or hash_file(p) != checksums[p.name]]
-    sample_count = read_settings(study)["data"]["rows"]
-    row_counts = [None, sample_count, result["test"]["rows"]]
-    return [p for p, count in zip(paths, row_counts, strict=True) if not _is_well_formed(p, count)]
-
-
-def _is_well_formed(path: Path, row_count: int | None) -> bool:
-    """Format 1 stored no checksums, so its files are checked by their structure."""
+    result, settings = read_result(study), require_settings(study)
+    assert result and settings.data
+    model = database.output_directory / result.model
+    row_counts = {SPLITS_FILE: settings.data.rows, PREDICTIONS_FILE: result.test["rows"]}
+    paths = [model, *map(model.with_name, row_counts)]
+    if result.checksums:
+        return [p for p in paths if not p.is_file() or hash_file(p) != result.checksums[p.name]]
+    damaged = [p for p in paths[1:] if not _is_whole_table(p, row_counts[p.name])]
     try:
-        if path.suffix == ".keras":
-            with ZipFile(path) as archive:
-                return archive.testzip() is None
-        if path.suffix == ".safetensors":
-            from safetensors.numpy import load_file
+        resolve_name(get_family(settings.objective).model_class)(model).export_native()
+    except InputError:
+        return [model, *damaged]
+    return damaged
 
-            return bool(load_file(path))
+
+def _is_whole_table(path: Path, row_count: int) -> bool:
+    try:
         with path.open(encoding="utf-8", newline="") as file:
             header, *rows = csv.reader(file)
-        return len(rows) == row_count and all(len(row) == len(header) for row in rows)
-    except ImportError:
-        raise
-    # Each format has exceptions of its own.
-    except Exception:
+    except (OSError, ValueError, csv.Error):
         return False
+    return len(rows) == row_count and all(len(row) == len(header) for row in rows)
+
+
+def format_predictions(result: PredictionResult, indices: Integers) -> str:
+    columns = result.build_columns(indices)
+    return format_csv(list(columns), zip(*columns.values(), strict=True))
 
 
 def remove_partial_results(study: optuna.Study, database: Database) -> None:
@@ -96,7 +101,7 @@ def remove_partial_results(study: optuna.Study, database: Database) -> None:
 
 
 def get_study_directory(study: optuna.Study, database: Database) -> Path:
-    study_id = read_settings(study)["id"]
+    study_id = require_settings(study).id
     directory = database.output_directory / f"{slugify(study.study_name)}-{study_id}"
     # A renamed study keeps its files.
     return (
@@ -109,30 +114,24 @@ def get_study_directory(study: optuna.Study, database: Database) -> Path:
 def save_final_model(
     study: optuna.Study, number: int, objective: Objective, database: Database
 ) -> None:
-    from evohpo.objectives.evaluation.assessment import assess_predictions  # Needs an extra.
 
     best = study.get_trials(deepcopy=False)[number]
     study_directory = get_study_directory(study, database)
     study_directory.mkdir(parents=True, exist_ok=True)
     # Each best trial has its own directory, so that the stored result always matches its files.
     trial_directory = study_directory / f"trial-{best.number}"
-    samples = objective.samples
+    dataset, task = objective.dataset, objective.task
+    samples = dataset.samples
     others = [trial.params for trial in rank_trials(study) if trial.params != best.params]
-    runners_up = others[: objective.runner_up_count]
+    ensemble_candidates = others[: objective.ensemble_candidate_count]
     with (
         FileLock(study_directory / LOCK_FILE),
         TemporaryDirectory(dir=study_directory, prefix=PARTIAL_PREFIX) as partial_directory,
     ):
-        model = objective.fit_final(best.params, Path(partial_directory), runners_up)
+        model = objective.fit_final(best.params, Path(partial_directory), ensemble_candidates)
         predictions = objective.test(model)
-        table = PredictionResult(
-            samples,
-            objective.data.classes,
-            predictions.model,
-            [],
-            predictions.threshold,
-            objective.class_labels,
-        )
+        predicted = Predicted(predictions.model, predictions.threshold)
+        table = PredictionResult(task, samples, predicted, dataset.class_labels)
         predictions_text = format_predictions(table, predictions.rows)
         write_atomic(model.with_name(PREDICTIONS_FILE), predictions_text)
         hash_key = secrets.token_hex(16)
@@ -142,28 +141,24 @@ def save_final_model(
         trial_directory.mkdir(exist_ok=True)
         for name in checksums:
             model.with_name(name).replace(trial_directory / name)
-        earlier = read_result(study)
-        thresholds = {
-            s.get("decision_threshold")
-            for s in (_get_final_settings(earlier), objective.final_settings)
-        }
-        is_restored = earlier.get("trial") == best.number and len(thresholds) == 1
-        result = {
-            "trial": best.number,
-            "model": (trial_directory / model.name)
-            .relative_to(database.output_directory)
-            .as_posix(),
-            "checksums": checksums,
-            "device": objective.device,
-            "looks": earlier.get("looks", 0) + (not is_restored),
-            "final_settings": objective.final_settings,
-            "class_labels": objective.class_labels,
-            "split_sizes": {name: len(rows) for name, rows in objective.split_indices.items()},
-            **assess_predictions(samples, predictions),
-            "private_record": objective.private_record,
-            "hash_key": hash_key,
-        }
-        write_attribute(study, RESULT_KEY, result)
+        looks = 1
+        if earlier := read_result(study):
+            is_restored = earlier.trial == best.number and _has_same_threshold(earlier, objective)
+            looks = earlier.looks + (not is_restored)
+        result = StoredResult(
+            trial=best.number,
+            model=(trial_directory / model.name).relative_to(database.output_directory).as_posix(),
+            checksums=checksums,
+            device=objective.device,
+            looks=looks,
+            final_settings=objective.final_settings,
+            class_labels=dataset.class_labels,
+            split_sizes={name: len(rows) for name, rows in objective.split_indices.items()},
+            private_record=dataset.private_record,
+            hash_key=hash_key,
+            **vars(assess_predictions(task, samples, predictions)),
+        )
+        write_result(study, result)
 
 
 def apply_hash_key(samples: Samples, hash_key: str) -> Samples:
@@ -188,3 +183,19 @@ def _format_splits(samples: Samples, split_indices: dict[str, Integers], hash_ke
         for i in indices
     )
     return format_csv(["sample", "split", "group", "key", "patient"], rows)
+
+
+def remove_checkpoints(study: optuna.Study, kept_count: int, study_directory: Path) -> None:
+    """Keep those of the best trials, of the Pareto front, and of the trials still to finish."""
+    trials = study.get_trials(deepcopy=False)
+    kept = [*rank_trials(study)[:kept_count], *(get_best_trials(study) if kept_count else [])]
+    kept += [trial for trial in trials if not trial.state.is_finished()]
+    ended = [trial for trial in trials if trial.state.is_finished() and not is_interrupted(trial)]
+    kept_names, ended_names = (
+        {t.user_attrs.get(CHECKPOINT_NAME) for t in ts} for ts in (kept, ended)
+    )
+    for name in filter(None, ended_names - kept_names):
+        # A stored path is no licence to remove anything else.
+        path = Path(name).resolve()
+        if path.name == "checkpoints" and path.is_relative_to(study_directory.resolve()):
+            shutil.rmtree(path, ignore_errors=True)

@@ -3,21 +3,53 @@
 import inspect
 import re
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import optuna
 
 from evohpo.cli.common import registry
 from evohpo.cli.common.key_values import parse_value, read_key_values, split_key_value
-from evohpo.cli.common.options import RunOptions
 from evohpo.cli.problems.protocol import Problem
 from evohpo.objectives.errors import InputError
-from evosampler._optuna.warm_start import SourceList
+from evosampler.analysis import SourceList
 
 # These have options of their own, and a function cannot be written as text.
 HIDDEN_SAMPLER_ARGUMENTS = ("seed", "constraints_func", "warm_start")
 SEED_STRIDE = 1_000_003
+NUMERIC_ANNOTATION = re.compile(r"(int|float|bool)( \| None)?")
 VARIANT_SEPARATOR = re.compile(r":(?=[\w-]+=)")
+
+
+class SamplerVariant(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+
+    def supports(self, capability: str) -> bool:
+        """A sampler declares "warm_start" and "cost_budget" as its class's attributes."""
+        return getattr(registry.load_sampler_class(self.name), f"supports_{capability}", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest:
+    """One study, as the user has asked for it."""
+
+    name: str | None
+    command: str
+    directions: list[str]
+    metric_names: list[str]
+    sampler: SamplerVariant
+    seed: int
+    # None is the problem's default.
+    pruner: str | None
+    pruner_options: list[str]
+    warm_start: list[Any]
+    enqueue: Path | None
+    allows_code_change: bool
+    reevaluation_count: int
+    kept_checkpoint_count: int | None
+    has_stop_value: bool
 
 
 @dataclass(frozen=True)
@@ -34,34 +66,32 @@ class SearchSettings:
     cost_budget: float | None = None
 
     @classmethod
-    def for_problem(
-        cls,
-        problem: Problem,
-        sampler: str,
-        overrides: dict[str, Any],
-        seed: int,
-        options: RunOptions,
-    ) -> "SearchSettings":
-        pruner = options.pruner or problem.default_pruner
+    def for_problem(cls, problem: Problem, request: StudyRequest) -> "SearchSettings":
+        (sampler, overrides), pruner = request.sampler, request.pruner or problem.default_pruner
         return cls(
             sampler=sampler,
             sampler_settings=problem.sampler_settings.get(sampler, {}) | overrides,
-            seed=seed,
+            seed=request.seed,
             pruner=pruner,
-            pruner_settings=_parse_pruner_options(options.pruner_option, pruner),
+            pruner_settings=_parse_pruner_options(request.pruner_options, pruner),
             uses_paper_rules=problem.uses_paper_rules,
         )
 
+    @cached_property
+    def is_stateless(self) -> bool:
+        """Whether the sampler depends only on its seed, the stored trials and the trial number."""
+        return getattr(registry.load_sampler_class(self.sampler), "is_stateless", False)
+
     @property
-    def is_evolutionary(self) -> bool:
-        return self.sampler in registry.EVOLUTIONARY_SAMPLERS
+    def supports_cost_budget(self) -> bool:
+        return SamplerVariant(self.sampler, {}).supports("cost_budget")
 
     def build_sampler(self, first_trial_number: int = 0) -> optuna.samplers.BaseSampler:
         sampler_class = registry.load_sampler_class(self.sampler)
         arguments = {"seed": self.seed, **self.sampler_settings}
-        if self.sampler == "evo":
-            arguments = {"warm_start": self.warm_start, "cost_budget": self.cost_budget} | arguments
-        if not self.is_evolutionary:
+        optional = {"warm_start": self.warm_start, "cost_budget": self.cost_budget}
+        arguments = {key: value for key, value in optional.items() if value} | arguments
+        if not self.is_stateless:
             # Optuna's samplers would replay one sequence in every worker and after every resume.
             arguments["seed"] = (self.seed + SEED_STRIDE * first_trial_number) % 2**32
         parameters = inspect.signature(sampler_class).parameters
@@ -86,23 +116,21 @@ class SearchSettings:
         return pruner
 
 
-def parse_sampler_variants(
-    labels: list[str], option_texts: list[str]
-) -> dict[str, tuple[str, dict[str, Any]]]:
+def parse_sampler_variants(labels: list[str], option_texts: list[str]) -> dict[str, SamplerVariant]:
     """Each label, such as ga:population_size=20:sigma=0.1, gives a sampler and its settings."""
     parts = {label: VARIANT_SEPARATOR.split(label) for label in labels}
     shared = _parse_sampler_options(
         option_texts, list(dict.fromkeys(name for name, *_ in parts.values()))
     )
     return {
-        label: (name, shared[name] | _parse_sampler_options(own_texts, [name])[name])
+        label: SamplerVariant(name, shared[name] | _parse_sampler_options(own_texts, [name])[name])
         for label, (name, *own_texts) in parts.items()
     }
 
 
 def _parse_sampler_options(texts: list[str], samplers: list[str]) -> dict[str, dict[str, Any]]:
     """KEY=VALUE goes to each sampler that has the argument, and SAMPLER:KEY=VALUE to one."""
-    argument_names = {sampler: _list_arguments(sampler) for sampler in samplers}
+    arguments = {sampler: _list_arguments(sampler) for sampler in samplers}
     options: dict[str, dict[str, Any]] = {sampler: {} for sampler in samplers}
     for text in texts:
         qualified_key, value = split_key_value("--sampler-option", text)
@@ -111,23 +139,27 @@ def _parse_sampler_options(texts: list[str], samplers: list[str]) -> dict[str, d
         if named_sampler:
             registry.check_name("sampler", named_sampler, samplers)
         recipients = [named_sampler] if named_sampler else samplers
-        valid_keys = dict.fromkeys(name for s in recipients for name in argument_names[s])
+        valid_keys = dict.fromkeys(name for s in recipients for name in arguments[s])
         registry.check_name("sampler option", key, valid_keys)
         for sampler in recipients:
-            if key in argument_names[sampler]:
-                options[sampler][key] = _parse_literal(value)
+            if key in arguments[sampler]:
+                options[sampler][key] = _parse_argument(arguments[sampler][key], value)
     return options
 
 
-def _list_arguments(sampler: str) -> list[str]:
+def _list_arguments(sampler: str) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(registry.load_sampler_class(sampler)).parameters
-    return [name for name in parameters if name not in HIDDEN_SAMPLER_ARGUMENTS]
+    return {name: p for name, p in parameters.items() if name not in HIDDEN_SAMPLER_ARGUMENTS}
 
 
-def _parse_literal(text: str) -> Any:
-    if (value := parse_value(text)) == text:
+def _parse_argument(parameter: inspect.Parameter, text: str) -> Any:
+    """Text for a numeric argument would otherwise fail only once a trial uses it."""
+    is_numeric = isinstance(parameter.default, int | float) or NUMERIC_ANNOTATION.fullmatch(
+        inspect.formatannotation(parameter.annotation).strip("'")
+    )
+    if isinstance(value := parse_value(text), str) and is_numeric:
         raise InputError(
-            f"--sampler-option: {text!r} is not a number, a list, true, false or none."
+            f"--sampler-option {parameter.name}: {text!r} is not a number, true, false or none."
         )
     return value
 

@@ -1,9 +1,10 @@
-"""A stored study's current space, and its best trials inside that space."""
+"""A study's best trials inside its current space, and running them again."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, json_to_distribution
@@ -11,11 +12,17 @@ from optuna.trial import FrozenTrial
 
 from evohpo.cli.common.process_tree import join_command
 from evohpo.cli.common.redaction import mask_arguments
-from evohpo.cli.studies.attributes import (
+from evohpo.cli.studies.records import (
     read_result,
     read_settings,
 )
-from evosampler._recommendation import (
+from evosampler.analysis import (
+    CONFIRMATION_KEY,
+    INDEX_KEY,
+    ORIGINAL_KEY,
+    get_final_reevaluations,
+    is_luck_unconfirmed,
+    is_reevaluation,
     rank_eligible_trials,
     rank_recommendations,
     select_best_trials,
@@ -23,13 +30,23 @@ from evosampler._recommendation import (
 
 # A range must have held for this many trials before its change counts as the user's edit.
 MIN_TRIALS_PER_RANGE = 3
+FINALIST_COUNT = 3
 
 
-class Estimate(NamedTuple):
-    trial: FrozenTrial
-    value: Any
-    interval: tuple[float, float] | None = None
-    method: str = "score"
+@dataclass(frozen=True)
+class RecommendedTrial:
+    trial: int
+    params: dict[str, Any]
+    # With several objectives, a list.
+    estimated_value: Any
+    credible_interval: list[float] | None
+    method: str
+    user_attrs: dict[str, Any]
+    # For a script, what runs the trial again.
+    command: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value or key != "command"}
 
 
 def get_best_trials(study: optuna.Study) -> list[FrozenTrial]:
@@ -42,50 +59,43 @@ def rank_trials(study: optuna.Study) -> list[FrozenTrial]:
     return rank_eligible_trials(trials, study.directions, get_current_space(study))
 
 
-def get_recommendations(study: optuna.Study, count: int | None = None) -> list[dict[str, Any]]:
-    """The `count` recommended trials as JSON objects. By default one, or the whole front.
+def get_recommendations(study: optuna.Study, count: int | None = None) -> list[RecommendedTrial]:
+    """The `count` recommended trials. By default one, or the whole front.
 
     The summary, `recommend`, the report and the final model all use this.
     """
-    scoring = read_settings(study).get("scoring", {})
+    settings = read_settings(study)
+    is_command = bool(settings and "metric_reduction" in settings.scoring)
+
+    def build_entry(
+        trial: FrozenTrial, value: Any, interval: Any = None, method: str = "score"
+    ) -> RecommendedTrial:
+        attributes = _mask_command(trial.user_attrs)
+        has_command = is_command and "command" in attributes
+        command = join_command(attributes["command"]) if has_command else None
+        bounds = list(interval) if interval else None
+        return RecommendedTrial(
+            trial.number, trial.params, value, bounds, method, attributes, command
+        )
+
     if len(study.directions) > 1:
-        estimates = [Estimate(trial, trial.values) for trial in get_best_trials(study)[:count]]
-    elif scoring.get("protocol") == "paper":  # The papers take the best score.
-        estimates = [Estimate(trial, trial.value) for trial in rank_trials(study)[: count or 1]]
-    else:
-        trials, space = study.get_trials(deepcopy=False), get_current_space(study)
-        estimates = [
-            Estimate(r.trial, r.estimated_value, r.credible_interval, r.method)
-            for r in rank_recommendations(
-                trials, study.direction, count or 1, space, needs_evidence(study)
-            )
-        ]
-    is_command = "metric_reduction" in scoring
-    return [
-        {
-            "trial": trial.number,
-            "params": trial.params,
-            "estimated_value": value,
-            "credible_interval": list(interval) if interval else None,
-            "method": method,
-            "user_attrs": _mask_command(trial.user_attrs),
-            **(
-                {"command": join_command(mask_arguments(trial.user_attrs["command"]))}
-                if is_command and "command" in trial.user_attrs
-                else {}
-            ),
-        }
-        for trial, value, interval, method in estimates
-    ]
+        return [build_entry(trial, trial.values) for trial in get_best_trials(study)[:count]]
+    if settings and settings.follows_paper:  # The papers take the best score.
+        return [build_entry(trial, trial.value) for trial in rank_trials(study)[: count or 1]]
+    trials, space = study.get_trials(deepcopy=False), get_current_space(study)
+    ranked = rank_recommendations(trials, study.direction, count or 1, space, needs_evidence(study))
+    return [build_entry(r.trial, r.estimated_value, r.credible_interval, r.method) for r in ranked]
 
 
 def needs_evidence(study: optuna.Study) -> bool:
     """Whether only a repeated run can overrule the best score.
 
-    The papers never do. A model of format 2 keeps the recommendation from which it was trained.
+    The papers never do. A stored model keeps the recommendation from which it was trained.
     """
-    is_paper = read_settings(study).get("scoring", {}).get("protocol") == "paper"
-    return not is_paper and read_result(study).get("format") != 2
+    settings, result = read_settings(study), read_result(study)
+    return not (settings and settings.follows_paper) and not (
+        result and result.selection == "model"
+    )
 
 
 def _mask_command(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -101,11 +111,11 @@ def _mask_command(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def get_current_space(study: optuna.Study) -> dict[str, BaseDistribution]:
     """A built-in objective's space, or the ranges that a user's objective changed between runs."""
-    settings = read_settings(study)
-    if space := settings.get("space"):
-        return {name: json_to_distribution(text) for name, text in space.items()}
-    run_starts = settings.get("run_starts", [])
-    if not any(run_starts):
+    if not (settings := read_settings(study)):
+        return {}
+    if settings.space:
+        return {name: json_to_distribution(text) for name, text in settings.space.items()}
+    if not any(run_starts := settings.run_starts):
         return {}
     usage = defaultdict(list)
     for trial in study.get_trials(deepcopy=False):
@@ -121,3 +131,36 @@ def _was_edited(uses: list[tuple[int, BaseDistribution]], run_starts: Sequence[i
         len(before) >= MIN_TRIALS_PER_RANGE and any(before[-1] < n <= after[0] for n in run_starts)
         for before, after in pairwise(spans)
     )
+
+
+def enqueue_reevaluations(study: optuna.Study, count: int) -> None:
+    """A resume adds only those that are missing."""
+    trials = study.get_trials(deepcopy=False)
+    search_trials = [trial for trial in trials if not is_reevaluation(trial)]
+    space = get_current_space(study)
+    finalists = rank_recommendations(search_trials, study.direction, FINALIST_COUNT, space)
+    # The model may be wrong to call the best score lucky.
+    best = rank_eligible_trials(search_trials, study.directions, space)[:1]
+    is_best_missing = best and all(finalist.params != best[0].params for finalist in finalists)
+    candidates = [f.trial for f in finalists[: FINALIST_COUNT - bool(is_best_missing)]]
+    candidates += best if is_best_missing else []
+    final_trials = get_final_reevaluations(trials)
+    existing = {(t.user_attrs[ORIGINAL_KEY], t.user_attrs[INDEX_KEY]) for t in final_trials}
+    for index in range(1, count + 1):
+        for finalist in candidates:
+            if (finalist.number, index) not in existing:
+                study.enqueue_trial(
+                    finalist.params, {ORIGINAL_KEY: finalist.number, INDEX_KEY: index}
+                )
+
+
+def enqueue_confirmation(study: optuna.Study) -> None:
+    """Run the best score's configuration once more, if only a model says that it was lucky."""
+    if len(study.directions) > 1 or not needs_evidence(study):
+        return
+    trials, space = study.get_trials(deepcopy=False), get_current_space(study)
+    ranked = rank_eligible_trials(trials, study.directions, space)
+    is_repeated = ranked and any(t.user_attrs.get(ORIGINAL_KEY) == ranked[0].number for t in trials)
+    if ranked and not is_repeated and is_luck_unconfirmed(trials, study.direction, space):
+        attributes = {ORIGINAL_KEY: ranked[0].number, INDEX_KEY: 1, CONFIRMATION_KEY: True}
+        study.enqueue_trial(ranked[0].params, attributes)

@@ -13,9 +13,8 @@ from evohpo.cli.reporting.summary import (
 from evohpo.cli.terminal.output import print_json, print_message, print_result, render_table
 
 if TYPE_CHECKING:
-    from evohpo.cli.api.listing import StudyEntry
+    from evohpo.cli.api.listing import StudyEntry, TrialEntry
     from evohpo.cli.api.recommend import StudyRecommendations
-    from evohpo.cli.api.trials import TrialEntry
     from evohpo.objectives.base import DataSummary
 
 
@@ -82,16 +81,16 @@ def print_recommendations(result: "StudyRecommendations", as_json: bool) -> None
     front = f": {format_count(len(result.trials), 'trial')} of the Pareto front"
     lines = [f"Study {result.study_name}{front if result.is_front else ''}"]
     lines += [format_tie(result.tied_count)] if result.tied_count else []
-    if not result.is_front and result.trials[0]["trial"] != result.best_score_trial:
+    if not result.is_front and result.trials[0].trial != result.best_score_trial:
         lines.append(f"The best score, trial {result.best_score_trial}'s, was probably lucky.")
     for trial in result.trials:
-        lines.append(f"Trial {trial['trial']}, {result.metric}: {format_recommended_value(trial)}")
-        lines += [f"  {name} = {format_param(value)}" for name, value in trial["params"].items()]
-        attributes = trial["user_attrs"].items()
-        shown = [(k, v) for k, v in attributes if k != "command" or "command" not in trial]
+        lines.append(f"Trial {trial.trial}, {result.metric}: {format_recommended_value(trial)}")
+        lines += [f"  {name} = {format_param(value)}" for name, value in trial.params.items()]
+        attributes = trial.user_attrs.items()
+        shown = [(k, v) for k, v in attributes if k != "command" or not trial.command]
         lines += ["  User attributes:"] if shown else []
         lines += [f"    {name} = {format_param(value)}" for name, value in shown]
-        lines += ["  Command:", f"    {trial['command']}"] if "command" in trial else []
+        lines += ["  Command:", f"    {trial.command}"] if trial.command else []
     print_result("\n".join(lines))
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from evohpo.cli.common.documents import format_json
+from evohpo.cli.common.files import format_json
+from evohpo.cli.common.option_fields import translate_arguments
 from evohpo.cli.common.options import DEFAULT_STORAGE
 from evohpo.cli.common.process_tree import join_command
 from evohpo.cli.common.redaction import redact_passwords
@@ -24,7 +25,7 @@ def escape_control_characters(text: str) -> str:
 
 def print_message(text: str) -> None:
     """Print to stderr, above any progress bar."""
-    tqdm.write(escape_control_characters(redact_passwords(text)), sys.stderr)
+    tqdm.write(escape_control_characters(redact_passwords(translate_arguments(text))), sys.stderr)
 
 
 def print_result(text: str, end: str = "\n") -> None:

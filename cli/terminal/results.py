@@ -30,16 +30,14 @@ if TYPE_CHECKING:
 
 
 def print_study_result(result: "StudyResult", as_json: bool) -> None:
-    summary = result.summary
     if as_json:
-        print_json(summary)
+        print_json(result.summary)
         return
+    summary = result.findings
     lines = format_headline(summary) + format_failures(summary) + format_diagnostics(summary)
-    if "test" in summary:
-        lines.append(format_test_title(summary))
-        lines += render_table(build_test_table(summary))
-        lines += format_verdict(summary)
-        lines.append(f"Model, trained on {summary['device']}: {summary['model']}")
+    if model := summary.model:
+        lines += [format_test_title(model), *render_table(build_test_table(model))]
+        lines += [*format_verdict(model), f"Model, trained on {model.result.device}: {model.path}"]
     print_result("\n".join(lines))
 
 
@@ -73,7 +71,7 @@ def print_prediction(prediction: "StudyPrediction", includes_csv: bool, as_json:
         print_message(message)
     metrics = prediction.metrics
     if as_json:
-        row_count = len(prediction.result.probabilities)
+        row_count = len(prediction.result.samples.names)
         print_json({"study": prediction.study_name, "rows": row_count, "scores": metrics})
         return
     if includes_csv:
@@ -85,7 +83,7 @@ def print_prediction(prediction: "StudyPrediction", includes_csv: bool, as_json:
                 [
                     f"Scores on {metrics['rows']} samples:",
                     *table,
-                    *format_sample_size_warning(metrics),
+                    *format_sample_size_warning(prediction.result.task, metrics),
                 ]
             )
         )

@@ -5,7 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -46,6 +46,11 @@ Proposal = tuple[Child, dict[str, float]]
 
 class StrategySampler(BaseSampler):
     """Samples as a pure function of the constructor arguments, stored trials and trial number."""
+
+    # What a program that runs the study can rely on. Optuna's samplers declare none of these.
+    is_stateless: ClassVar[bool] = True
+    supports_warm_start: ClassVar[bool] = False
+    supports_cost_budget: ClassVar[bool] = False
 
     def __init__(self, **arguments: Any) -> None:
         if arguments["seed"] is None:

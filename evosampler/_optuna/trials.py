@@ -1,8 +1,9 @@
-"""Reading one Optuna trial."""
+"""Reading one Optuna trial, and finding those that only run an earlier one again."""
 
 import math
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import takewhile
 from numbers import Real
 
 from optuna.distributions import BaseDistribution
@@ -20,6 +21,10 @@ INTERRUPTED = "interrupted"
 # The system attribute that lists parameters which were suggested, but which the trial never read.
 UNUSED_PARAMS_KEY = "evosampler:unused"
 COST_KEY = "cost"
+# User attributes: the index, from 1, and the number of the trial that is run again.
+INDEX_KEY, ORIGINAL_KEY = "reevaluation", "reevaluation_of"
+# Marks the one repeat that only tests whether the scores are noisy.
+CONFIRMATION_KEY = "confirmation"
 
 
 def is_interrupted(trial: FrozenTrial) -> bool:
@@ -112,3 +117,14 @@ def build_individual(trial: FrozenTrial, directions: Sequence[StudyDirection]) -
         curve=build_curve(trial, directions),
         cost=get_cost(trial),
     )
+
+
+def is_reevaluation(trial: FrozenTrial) -> bool:
+    return ORIGINAL_KEY in trial.user_attrs
+
+
+def get_final_reevaluations(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Those after the last trial of the search. Earlier ones ranked an outdated selection."""
+    newest_first = (trial for trial in reversed(trials) if not is_interrupted(trial))
+    final_trials = list(takewhile(is_reevaluation, newest_first))[::-1]
+    return [trial for trial in final_trials if CONFIRMATION_KEY not in trial.user_attrs]

@@ -6,10 +6,10 @@ import scipy
 from evosampler._core.ranking import Floats, Individual, RankClass
 from evosampler._core.strategy import SamplingContext
 from evosampler._surrogate.acquisition import (
+    CostAcquisition,
     HypervolumeAcquisition,
     compute_log_expected_improvement,
 )
-from evosampler._surrogate.cost import CostAcquisition
 from evosampler._surrogate.features import Embedding, Features
 from evosampler._surrogate.model import Model
 from evosampler._surrogate.training_data import Output, TrainingData

@@ -1,1 +1,15 @@
-"""Datasets with their targets and splits, and the metrics of predictions on them."""
+"""Tasks, splits, baselines, and the metrics of predictions."""
+
+from collections.abc import Sequence
+
+from evohpo.objectives.evaluation.classification import BinaryTask, MulticlassTask
+from evohpo.objectives.evaluation.regression import RegressionTask
+from evohpo.objectives.evaluation.task import Task
+
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (BinaryTask, MulticlassTask, RegressionTask)
+}
+
+
+def create_task(name: str, classes: Sequence[str] = ()) -> Task:
+    return TASKS[name](tuple(classes))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from evohpo.objectives.base import Integers, Probabilities
 from evohpo.objectives.evaluation.thresholds import compute_logits
@@ -22,13 +22,13 @@ def fit_calibration(
 
     def compute_loss(values: Any) -> tuple[float, Any]:
         scaled = np.exp(values[0]) * logits
-        log_probabilities = special.log_softmax(scaled + values[1:] + prior_biases, axis=1)
+        log_probabilities = scipy.special.log_softmax(scaled + values[1:] + prior_biases, axis=1)
         errors = np.exp(log_probabilities) - indicators
         loss = -np.sum(log_probabilities * indicators) + np.sum((values / deviations) ** 2) / 2
         return loss, np.append(np.sum(errors * scaled), errors.sum(axis=0)) + values / deviations**2
 
     bounds = [(-10, 10)] * len(deviations)
-    values = optimize.minimize(compute_loss, 0 * deviations, jac=True, bounds=bounds).x
+    values = scipy.optimize.minimize(compute_loss, 0 * deviations, jac=True, bounds=bounds).x
     return float(np.exp(values[0])), values[1:] + prior_biases
 
 
@@ -38,7 +38,9 @@ def compute_intercept(is_event: Any, probabilities: Probabilities) -> float | No
         return None
     logits = compute_logits(probabilities)
     return float(
-        optimize.brentq(lambda b: special.expit(logits + b).mean() - is_event.mean(), -50, 50)
+        scipy.optimize.brentq(
+            lambda b: scipy.special.expit(logits + b).mean() - is_event.mean(), -50, 50
+        )
     )
 
 

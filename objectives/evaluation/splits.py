@@ -28,7 +28,7 @@ def check_class_sizes(
         raise InputError(
             f"Too little data: one class has {min_group_count} independent samples left for "
             f"{FOLD_COUNT} folds. Each class needs about 8 patients or more. If the patients were "
-            "detected incorrectly, give --group COLUMN or --group none."
+            "detected incorrectly, give «group=COLUMN» or «group='none'»."
         )
 
 
@@ -73,7 +73,7 @@ def split_holdout(indices: Integers, labels: Integers, groups: Integers, seed: i
         )
         if len(np.unique(labels[held_out[~is_needed]])) >= 2:
             return np.union1d(training, held_out[is_needed]), held_out[~is_needed]
-    raise InputError("No split by patient has every class in both parts. Try another --split-seed.")
+    raise InputError("No split by patient has every class in both parts. Try another «split_seed».")
 
 
 def split_test(given_splits: np.ndarray, labels: Integers, groups: Integers, seed: int) -> Split:

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from evohpo.objectives.base import Baseline, Integers
-from evohpo.objectives.evaluation.baselines import BaselineTask, Candidate, fit_linear_baseline
+from evohpo.objectives.base import Integers
+from evohpo.objectives.evaluation.baselines import BaselineSetup, Candidate, fit_linear_baseline
+from evohpo.objectives.evaluation.task import Predicted
 from evohpo.objectives.readers.table_dataset import TableDataset
 
 MAX_FLOAT64_VALUES = 10_000_000
@@ -14,19 +14,20 @@ MAX_TREE_CATEGORIES = 255
 # A scaled number is clipped at this many standard deviations.
 MAX_DEVIATIONS = 8
 MAX_ITERATIONS, EARLY_STOPPING_ITERATIONS = 1000, 20
-# Early stopping ignores a smaller gain in log-loss, or in the fraction of variance explained.
-MIN_LOG_LOSS_GAIN, MIN_VARIANCE_GAIN = 5e-4, 1e-4
 TREE_SETTINGS: list[dict[str, Any]] = [
     {"max_depth": 3, "min_samples_leaf": 5, "max_features": 0.3, "l2_regularization": 3.0},
     {"max_leaf_nodes": 31, "min_samples_leaf": 5, "max_features": 0.3, "l2_regularization": 1.0},
 ]
 
 
-def fit_table_baselines(table: TableDataset, task: BaselineTask, seed: int) -> dict[str, Baseline]:
-    linear_name = "logistic regression" if task.class_count else "linear regression"
+def fit_table_baselines(
+    table: TableDataset, setup: BaselineSetup, seed: int
+) -> dict[str, Predicted]:
     return {
-        linear_name: fit_linear_baseline(task, _encode_for_linear(table, task.development)),
-        "gradient boosting": _fit_trees(table, task, seed),
+        setup.task.linear_name: fit_linear_baseline(
+            setup, _encode_for_linear(table, setup.development)
+        ),
+        "gradient boosting": _fit_trees(table, setup, seed),
     }
 
 
@@ -67,14 +68,14 @@ def _encode_for_trees(table: TableDataset, development: Integers) -> tuple[Any, 
     return np.stack(columns, axis=1, dtype="float32"), is_categorical
 
 
-def _fit_trees(table: TableDataset, task: BaselineTask, seed: int) -> Baseline:
-    features, is_categorical = _encode_for_trees(table, task.development)
+def _fit_trees(table: TableDataset, setup: BaselineSetup, seed: int) -> Predicted:
+    features, is_categorical = _encode_for_trees(table, setup.development)
     # The trees cannot bin a column without values.
-    for training, _ in task.folds:
+    for training, _ in setup.folds:
         features[:, np.isnan(features[training]).all(axis=0)] = 0
     candidates = [
         _cross_validate_trees(
-            task, features, {**settings, "categorical_features": is_categorical}, seed
+            setup, features, {**settings, "categorical_features": is_categorical}, seed
         )
         for settings in TREE_SETTINGS
     ]
@@ -82,35 +83,29 @@ def _fit_trees(table: TableDataset, task: BaselineTask, seed: int) -> Baseline:
         np.mean([candidate.held_out for candidate in candidates], axis=0),
         lambda: np.mean([candidate.predict_test() for candidate in candidates], axis=0),
     )
-    return task.build_baseline(min([average, *candidates], key=task.compute_loss))
+    return setup.build_baseline(min([average, *candidates], key=setup.compute_loss))
 
 
 def _cross_validate_trees(
-    task: BaselineTask, features: Any, settings: dict[str, Any], seed: int
+    setup: BaselineSetup, features: Any, settings: dict[str, Any], seed: int
 ) -> Candidate:
     """Each fold stops early on its held-out rows, and the test prediction is their mean."""
-    labels, models, outputs = task.labels, [], []
-    tree_class = (
-        HistGradientBoostingClassifier if task.class_count else HistGradientBoostingRegressor
-    )
-    for number, (training, held_out) in enumerate(task.folds):
-        model = tree_class(
+    task, models, outputs = setup.task, [], []
+    for number, (training, held_out) in enumerate(setup.folds):
+        model = task.fit_trees(
+            features,
+            setup.labels,
+            training,
+            held_out,
             max_iter=MAX_ITERATIONS,
             early_stopping=True,
             n_iter_no_change=EARLY_STOPPING_ITERATIONS,
-            tol=MIN_LOG_LOSS_GAIN
-            if task.class_count
-            else MIN_VARIANCE_GAIN * labels[training].var(),
             random_state=seed + number,
             **settings,
         )
-        rows = (
-            held_out[np.isin(labels[held_out], labels[training])] if task.class_count else held_out
-        )
-        model.fit(features[training], labels[training], X_val=features[rows], y_val=labels[rows])
         models.append(model)
-        outputs.append(task.predict_outputs(model, features[held_out]))
+        outputs.append(task.predict_scores(model, features[held_out]))
     return Candidate(
         np.concatenate(outputs),
-        lambda: np.mean([task.predict_outputs(m, features[task.test]) for m in models], axis=0),
+        lambda: np.mean([task.predict_scores(m, features[setup.test]) for m in models], axis=0),
     )

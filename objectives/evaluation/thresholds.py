@@ -1,4 +1,4 @@
-"""The probability above which a sample is called an event."""
+"""The probability above which a sample is predicted positive."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from evohpo.objectives.base import DEFAULT_THRESHOLD, Integers, Probabilities
+from evohpo.objectives.base import Integers, Probabilities
 from evohpo.objectives.errors import InputError
 
 # As in Keras: clipping bounds a sample's log-loss at about 16.
@@ -22,15 +22,7 @@ class ThresholdRule:
     value: float = 0.0
 
     @classmethod
-    def parse(cls, text: str | float | None, class_count: int, is_paper: bool) -> "ThresholdRule":
-        if text is None:
-            return (
-                cls("balanced")
-                if class_count == 2 and not is_paper
-                else cls("fixed", DEFAULT_THRESHOLD)
-            )
-        if class_count != 2:
-            raise InputError("--decision-threshold needs an outcome of two classes.")
+    def parse(cls, text: str | float) -> "ThresholdRule":
         if text == "balanced":
             return cls("balanced")
         match = re.fullmatch(r"(?:(sensitivity|specificity)=)?(.*)", str(text))
@@ -38,7 +30,7 @@ class ThresholdRule:
             if match and (0 < float(match[2]) < 1 or (match[1] and float(match[2]) == 1)):
                 return cls(match[1] or "fixed", float(match[2]))
         raise InputError(
-            f"--decision-threshold is {text!r}. Give a number between 0 and 1, balanced, or a rule "
+            f"«decision_threshold» is {text!r}. Give a number between 0 and 1, balanced, or a rule "
             "such as sensitivity=0.9 or specificity=0.9."
         )
 
@@ -65,9 +57,3 @@ class ThresholdRule:
 
 def compute_logits(probabilities: Probabilities) -> Any:
     return scipy.special.logit(np.clip(probabilities, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
-
-
-def predict_classes(probabilities: Probabilities, threshold: float) -> Any:
-    if probabilities.shape[1] == 2:
-        return (probabilities[:, 1] > threshold).astype(np.intp)
-    return probabilities.argmax(axis=1)

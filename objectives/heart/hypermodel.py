@@ -52,13 +52,8 @@ class HeartHyperModel(keras_tuner.HyperModel):  # type: ignore[misc]
         inputs = keras.Input(encoder.model.input_shape[1:])
         features = keras.ops.multiply(encoder.model(inputs), encoder.get_input_scales(params))
         outputs = network.build_network(params, self.objective.split_seed, task)(features)
-        model = keras.Model(inputs, keras.layers.Rescaling(task.scale, task.center)(outputs))
-        loss = "sparse_categorical_crossentropy" if task.unit_count > 1 else task.keras_loss
-        model.compile(
-            network.build_optimizer(params),
-            loss,
-            metrics=["accuracy" if task.class_count else "mae"],
-        )
+        model = keras.Model(inputs, keras.layers.Rescaling(*task.get_unit_scale())(outputs))
+        model.compile(network.build_optimizer(params), task.keras_loss, metrics=[task.keras_metric])
         return model
 
     def fit(
@@ -66,7 +61,7 @@ class HeartHyperModel(keras_tuner.HyperModel):  # type: ignore[misc]
     ) -> Any:
         """If `data` and `x` are omitted, train on the objective's first fold."""
         if not data and "x" not in fit_options:
-            table = self.objective.table
+            table = self.objective.dataset
             features = table.features.to_numpy("float32")
             training_indices, validation_indices = self.objective.folds[0]
             data = features[training_indices], table.labels[training_indices]

@@ -7,8 +7,8 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from evohpo.objectives.base import Space
 from evohpo.objectives.heart.uci import CLEVELAND, UciConventions
 from evohpo.objectives.tabular.objective import TabularObjective
-from evohpo.objectives.tabular.protocol import DEFAULT_PROTOCOL, TrainingProtocol
-from evohpo.objectives.tabular.spaces import CATEGORICAL_SPACE
+from evohpo.objectives.tabular.prediction import TabularModel
+from evohpo.objectives.tabular.protocol import CATEGORICAL_SPACE, DEFAULT_PROTOCOL, TrainingProtocol
 
 
 def build_paper_space(row_count: int) -> Space:
@@ -25,12 +25,17 @@ PAPER_PROTOCOL = TrainingProtocol(
     epochs=30,
     early_stopping_epochs=None,
     is_cross_validated=False,
+    has_plain_encoding=True,
     sampler_settings={
         "es-11": {"patience": None},
         "es-nm": {"n_parents": 10, "n_children": 80, "patience": None},
         "ga": {"patience": None},
     },
 )
+
+
+class TableModel(TabularModel):
+    conventions: ClassVar = UciConventions()
 
 
 class TableObjective(TabularObjective):

@@ -28,7 +28,7 @@ def order_classes(names: Collection[str], positive: str | None) -> list[str]:
         matches = [name for name in names if name.casefold() == positive.strip().casefold()]
         if len(matches) != 1 or len(names) != 2:
             raise InputError(
-                f"--positive must name one of two classes, but is {positive!r}, and the classes "
+                f"«positive» must name one of two classes, but is {positive!r}, and the classes "
                 f"are: {', '.join(sorted(names))}."
             )
         return sorted(names, key=matches.__contains__)
@@ -38,7 +38,7 @@ def order_classes(names: Collection[str], positive: str | None) -> list[str]:
     difference = _compare_polarity(_split_words(first), _split_words(second))
     if not difference:
         raise InputError(
-            f"Which class is the event: {first!r} or {second!r}? Give it as --positive VALUE."
+            f"Which class is the event: {first!r} or {second!r}? Give it as «positive=VALUE»."
         )
     return [second, first] if difference > 0 else [first, second]
 

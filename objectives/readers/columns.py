@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.numbers import PAIR, find_unit, parse_numbers, split_bounds
-from evohpo.objectives.readers.questions import format_option
 from evohpo.objectives.readers.sheets import Sheet
 
 MAX_MAGNITUDE = 1e30
@@ -112,11 +111,11 @@ class NumberReader:
         if self._model_format:
             return "empty the cell if its value is unknown"
         options = [
-            f"{format_option('--missing-value', f'{column}={cell}')} if it means unknown",
-            *[f"{format_option('--keep', column)} if such words are results"] * allows_words,
-            f"{format_option('--categorical', column)} if all the values are names",
+            f"{format_argument('missing_value', f'{column}={cell}')} if it means unknown",
+            *[f"{format_argument('keep', column)} if such words are results"] * allows_words,
+            f"{format_argument('categorical', column)} if all the values are names",
         ]
-        return f"give {', '.join(options)}, or {format_option('--drop', column)}"
+        return f"give {', '.join(options)}, or {format_argument('drop', column)}"
 
     def _select_mark(
         self, texts: pd.Index, mark_in_cells: str, candidates: dict[str, Any], median: float

@@ -92,7 +92,7 @@ def read_dataset(path: Path) -> pydicom.Dataset:
     return dataset
 
 
-def render_pixels(dataset: pydicom.Dataset, is_format2: bool) -> NDArray[Any]:
+def render_pixels(dataset: pydicom.Dataset, is_version2: bool) -> NDArray[Any]:
     """Grey or RGB from 0 to 1, by PS3.4 N.2: the modality LUT, the VOI LUT, then polarity.
 
     Models of format 2 trained without the functional groups, a signed table, or the range that
@@ -104,7 +104,7 @@ def render_pixels(dataset: pydicom.Dataset, is_format2: bool) -> NDArray[Any]:
         return np.asarray(colors / (255 if colors.max() < 256 else 65535))
     if stored.ndim == 3:
         return np.asarray(stored[..., :3] / (2**dataset.BitsStored - 1))
-    if not is_format2:
+    if not is_version2:
         _copy_functional_groups(dataset)
     _remove_unusable_elements(dataset)
     is_padding = _find_padding(dataset, stored)
@@ -117,13 +117,13 @@ def render_pixels(dataset: pydicom.Dataset, is_format2: bool) -> NDArray[Any]:
             dataset.VOILUTSequence[0].LUTDescriptor[1],
         )
         # Under implicit VR, nothing but the input's range says that this value is signed.
-        if not is_format2 and first_value >= 2**15 and _get_declared_range(dataset, stored)[0] < 0:
+        if not is_version2 and first_value >= 2**15 and _get_declared_range(dataset, stored)[0] < 0:
             first_value -= 2**16
         values = entries.take(np.rint(values).astype(np.int64) - first_value, mode="clip")
     elif "WindowWidth" in dataset:
         low, high = apply_windowing(np.array([-1e30, 1e30]), dataset)
         values = apply_windowing(values, dataset)
-    elif is_format2 or dataset.get("ModalityLUTSequence") or np.all(is_padding):
+    elif is_version2 or dataset.get("ModalityLUTSequence") or np.all(is_padding):
         low, high = _get_declared_range(dataset, stored)
     else:  # BitsStored is only an upper bound.
         extremes = np.array(estimate_value_range(stored[~is_padding]))

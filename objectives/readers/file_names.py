@@ -72,14 +72,14 @@ def match_group_pattern(
         expression = re.compile(pattern)
     except re.error as error:
         raise InputError(
-            f"--group-pattern {pattern!r} is not a regular expression: {error}."
+            f"«group_pattern» {pattern!r} is not a regular expression: {error}."
         ) from None
     patients = []
     for name in names:
         match = expression.search(PurePosixPath(name).name) or expression.search(name)
         patient = next(filter(None, [*match.groups(), match[0]]), None) if match else None
         if is_required and not patient:
-            raise InputError(f"--group-pattern {pattern!r} does not match the image {name}.")
+            raise InputError(f"«group_pattern» {pattern!r} does not match the image {name}.")
         patients.append(patient)
     return patients
 

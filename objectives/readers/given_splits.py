@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.text import normalize_column_name, normalize_values
 
@@ -77,7 +77,7 @@ def _read_splits(sheet: Sheet, head: Sheet, name: str) -> pd.Series | None:
         line = is_unknown.idxmax()
         raise InputError(
             f"Line {line}, column {name!r}: the split {cells[line]!r} is not train, val or test. "
-            "Change it, or remove the column (--drop in a table) to have the splits drawn."
+            "Change it, or remove the column («drop» in a table) to have the splits drawn."
         )
     if TRAIN not in splits and "dev" in values:
         split_by_value["dev"] = TRAIN
@@ -88,7 +88,7 @@ def _read_flags(cells: pd.Series, flagged_split: str) -> pd.Series:
     if cells.name in ("test", "testing", "training", "valid", "development", "evaluation"):
         raise InputError(
             f"Does the column {cells.name!r} assign the splits? If so, rename it to "
-            f"is_{flagged_split}. If it is a feature, give --keep {cells.name}."
+            f"is_{flagged_split}. If it is a feature, give {format_argument('keep', cells.name)}."
         )
     other_split = TEST if flagged_split == TRAIN else TRAIN
     return cells.isin(TRUE_VALUES).map({True: flagged_split, False: other_split})

@@ -3,11 +3,12 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evohpo.objectives.base import DataSummary, Integers, Samples
+from evohpo.objectives.base import DataSummary, Integers, Samples, name_task
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers.classes import order_classes
 from evohpo.objectives.readers.given_splits import TEST, VALIDATION
@@ -27,6 +28,14 @@ class ImageDataset:
     given_splits: np.ndarray
     patient_rule: PatientRule
     summary: DataSummary
+
+    @property
+    def class_labels(self) -> list[str]:
+        return self.summary.classes
+
+    @property
+    def private_record(self) -> dict[str, Any]:
+        return {"patient_rule": self.patient_rule.to_json()}
 
 
 def hash_images(pixels: Pixels, labels: Integers) -> list[str]:
@@ -81,6 +90,7 @@ def load_images(
         names=[records[index].name for index in rows.index],
         keys=hash_images(pixels, labels),
         labels=labels,
+        is_labelled=np.ones(len(labels), bool),
         groups=rows["group"].to_numpy(np.intp),
         patient_keys=hash_patient_ids(ids[rows.index]),
     )
@@ -89,6 +99,7 @@ def load_images(
         source=listing.source,
         rows=len(rows),
         fingerprint=fingerprint,
+        task=name_task(len(classes)),
         classes=classes,
         group_count=group_count,
         notes=notes,

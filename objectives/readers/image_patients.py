@@ -91,7 +91,7 @@ def assign_patients(
     names = list(records["name"])
     if pattern:
         if group:
-            raise InputError("Give only one of --group and --group-pattern.")
+            raise InputError("Give only one of «group» and «group_pattern».")
         patients = pd.Series(match_group_pattern(pattern, names), dtype="str")
         return patients, PatientRule(pattern=pattern)
     patients = records["patient"].astype("str")
@@ -102,7 +102,7 @@ def assign_patients(
     # An anonymiser may give every file one id, or one for each class.
     has_dicom_ids = dicom_ids.nunique() > records["label"].nunique()
     if has_dicom_ids and has_repeats(dicom_ids):
-        notes.append("Patients are those of DICOM's PatientID. --group none changes that.")
+        notes.append("Patients are those of DICOM's PatientID. «group='none'» changes that.")
         return dicom_ids, PatientRule(is_dicom=True)
     stem_rule, stems = infer_patients(names, list(records["label"]))
     if listing.patient_column and not has_repeats(stems):
@@ -113,7 +113,7 @@ def assign_patients(
         examples = records["name"][stems == stems[stems.notna() & stems.duplicated()].iloc[0]]
         notes.append(
             f"Images whose paths share a stem, such as {' and '.join(examples[:2])}, count as one "
-            "patient. --group-pattern REGEX or --group none changes that."
+            "patient. «group_pattern=REGEX» or «group='none'» changes that."
         )
     is_test = records["split"] == TEST
     is_split_local = _are_different_patients(records.assign(stem=stems), is_test, pixels)

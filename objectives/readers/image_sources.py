@@ -24,7 +24,7 @@ def validate_path(data: object) -> str | Path:
 
 
 def list_dataset(data: str | Path | None, target: str | None, group: str | None) -> ImageListing:
-    """List the images of any value of --data."""
+    """List the images of any value of `data`."""
     path = Path("" if data is None else validate_path(data))
     if data not in (None, "phantom"):
         if not path.exists():
@@ -32,7 +32,7 @@ def list_dataset(data: str | Path | None, target: str | None, group: str | None)
         if path.suffix.lower() != ".npz":
             return list_labelled_images(path, target, group)
     if target or is_column_name(group):
-        raise InputError("--target and --group name columns, but this data has no table.")
+        raise InputError("«target» and «group» name columns, but this data has no table.")
     if data == "phantom":
         return ImageListing("synthetic phantom images", generate_phantom_images())
     if data is None:
@@ -55,8 +55,8 @@ def download_pneumonia() -> Path:
     except (OSError, ValueError) as error:
         cause = "checksum mismatch" if type(error) is ValueError else type(error).__name__
         raise InputError(
-            f"Cannot download PneumoniaMNIST ({cause}). Give --data a directory of images or "
-            "a MedMNIST .npz file, or try --data phantom."
+            f"Cannot download PneumoniaMNIST ({cause}). Give «data» a directory of images or "
+            "a MedMNIST .npz file, or try «data='phantom'»."
         ) from None
     return Path(file)
 

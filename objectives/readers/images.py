@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.column_types import is_date_column
 from evohpo.objectives.readers.columns import encode_categories
 from evohpo.objectives.readers.given_splits import TEST, find_split_column, get_directory_split
@@ -73,7 +73,7 @@ def list_labelled_images(
     if table is None:
         if target or is_column_name(group):
             raise InputError(
-                f"--target and --group name columns, but no table in {root} lists images."
+                f"«target» and «group» name columns, but no table in {root} lists images."
             )
         rows = _read_directories(root, images)
     else:
@@ -133,7 +133,7 @@ def _read_table_and_directories(
     group: str | None,
 ) -> pd.DataFrame:
     sheet = table.sheet
-    label_column = sheet.resolve_column(target, "--target") if target else None
+    label_column = sheet.resolve_column(target, "«target»") if target else None
     splits = find_split_column(sheet, [table.file_column, label_column or ""])
     patient_column = find_named_patient_column(sheet, group, [table.file_column])
     assigned = [table.file_column, patient_column, None if splits is None else splits.name]
@@ -182,7 +182,7 @@ def _read_labels(table: LabelTable, column: str | None, others: list[str]) -> pd
     candidates = [column] if column else _find_label_columns(table)
     if len(candidates) != 1:
         listed = ", ".join(candidates or others or table.sheet.columns)
-        raise InputError(f"Which column of {table.path} is the class: {listed}? Give --target.")
+        raise InputError(f"Which column of {table.path} is the class: {listed}? Give «target».")
     labels = table.sheet.get_column(candidates[0])
     if labels.isna().any():
         raise InputError(
@@ -201,13 +201,13 @@ def _check_directories_are_classes(
         pairs = pd.DataFrame({"label": labels, "directory": directories}).drop_duplicates()
         if any(pairs[side].duplicated().any() for side in pairs):
             raise InputError(
-                f"The {name} in {table.path} disagrees with the directories. Give --target {name} "
-                "to use it."
+                f"The {name} in {table.path} disagrees with the directories. "
+                f"Give {format_argument('target', name)} to use it."
             )
     elif others and table.path.stem.lower() != "manifest":
         raise InputError(
             f"Are the classes the directories, or a column of {table.path} ({', '.join(others)})? "
-            "Call it manifest.csv for the directories, or give --target."
+            "Call it manifest.csv for the directories, or give «target»."
         )
 
 

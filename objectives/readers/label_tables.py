@@ -66,7 +66,7 @@ def find_label_table(index: ImageIndex) -> LabelTable | None:
     listings = listings or [path for path, sheet in sheets.items() if _describes_samples(sheet)]
     if len(listings) > 1:
         names = ", ".join(path.name for path in listings)
-        raise InputError(f"Several tables list the images ({names}). Give one of them as --data.")
+        raise InputError(f"Several tables list the images ({names}). Give one of them as «data».")
     return read_label_table(listings[0], index) if listings else None
 
 

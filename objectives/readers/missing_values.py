@@ -20,8 +20,8 @@ def parse_missing_value_options(options: Sequence[str], sheet: Sheet) -> dict[st
     for option in options:
         name, separator, value = option.rpartition("=")
         if not separator:
-            raise InputError(f"--missing-value takes COLUMN=VALUE or COLUMN=none, not {option!r}.")
-        values = missing_values.setdefault(sheet.resolve_column(name, "--missing-value"), [])
+            raise InputError(f"«missing_value» takes COLUMN=VALUE or COLUMN=none, not {option!r}.")
+        values = missing_values.setdefault(sheet.resolve_column(name, "«missing_value»"), [])
         (value,) = normalize_values(pd.Series([value.strip()], dtype="str"))
         if value not in ("none", ""):
             values.append(value)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evohpo.objectives.base import Integers
+from evohpo.objectives.errors import format_argument
 from evohpo.objectives.readers.follow_up import (
     POSSIBLE_STATUS_NAME,
     STATUS_NAME,
@@ -16,7 +17,7 @@ from evohpo.objectives.readers.groups import subsample_indices
 from evohpo.objectives.readers.leakage import find_leaks
 from evohpo.objectives.readers.missing_values import format_numbers
 from evohpo.objectives.readers.numbers import MAX_GRADE_COUNT
-from evohpo.objectives.readers.questions import Questions, format_option
+from evohpo.objectives.readers.questions import Questions
 from evohpo.objectives.readers.schema import Input
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.table_inference import InferredColumns
@@ -57,8 +58,8 @@ def ask_about_outcome(
     for column, evidence in {inputs[name].column: text for name, text in findings}.items():
         if column not in kept:
             questions.add(
-                f"{evidence}. Give {format_option('--drop', column)} if it is known only after the "
-                f"outcome, or {format_option('--keep', column)} if it is known at prediction time."
+                f"{evidence}. Give {format_argument('drop', column)} if it is known only after the "
+                f"outcome, or {format_argument('keep', column)} if it is known at prediction time."
             )
 
 
@@ -81,6 +82,6 @@ def _ask_about_censoring(sheet: Sheet, target: str, questions: Questions) -> Non
         questions.add(
             f"The target {target!r} seems to be a time that {status!r} marks as censored for some "
             "rows. A regression would learn when follow-up ended, not when the event happens. "
-            f"Give {format_option('--target', status)} {format_option('--drop', target)} to "
-            f"predict the event, or {format_option('--keep', target)} if every time is complete."
+            f"Give {format_argument('target', status)} {format_argument('drop', target)} to "
+            f"predict the event, or {format_argument('keep', target)} if every time is complete."
         )

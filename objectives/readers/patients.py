@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.columns import Column
-from evohpo.objectives.readers.questions import format_option
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.text import normalize_values
 
@@ -68,7 +67,7 @@ def find_named_patient_column(
 ) -> str | None:
     """Return the column that `group` names, or else one whose name means a patient."""
     if group:
-        return sheet.resolve_column(group, "--group") if is_column_name(group) else None
+        return sheet.resolve_column(group, "«group»") if is_column_name(group) else None
     names = [name for name in sheet.columns if name not in excluded and _is_named(sheet, name)]
     repeating = [name for name in names if has_repeats(sheet.get_column(name))]
     if len(repeating) > 1:
@@ -88,7 +87,7 @@ def strip_id_suffix(cells: pd.Series) -> pd.Series:
 
 
 def is_column_name(group: str | None) -> bool:
-    """Whether --group is given, and is not `none`."""
+    """Whether `group` is given, and is not `none`."""
     return group is not None and group.casefold() != NO_GROUP
 
 
@@ -146,8 +145,8 @@ def hash_patient_ids(cells: pd.Series) -> list[str]:
 def build_group_error(names: list[str]) -> InputError:
     return InputError(
         f"Rows that share a value of {' or '.join(names)} may belong to one patient. Give "
-        f"{format_option('--group', names[0])} (or the right column) to keep each patient on one "
-        "side of every split, or --group none if the rows are independent."
+        f"{format_argument('group', names[0])} (or the right column) to keep each patient on one "
+        "side of every split, or «group='none'» if the rows are independent."
     )
 
 

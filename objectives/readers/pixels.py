@@ -55,7 +55,7 @@ def check_memory(required_bytes: int, description: str) -> None:
         raise InputError(
             f"{description} need {required_bytes / 1e9:.1f} GB of memory, and "
             f"{available_bytes / 1e9:.1f} GB is available. Use fewer images, or a smaller "
-            "--image-size."
+            "«image_size»."
         )
 
 
@@ -121,5 +121,5 @@ def _read_dicom(path: Path, model_format: int) -> Image.Image:
     return (
         format1_pixels.render_dicom(dataset)
         if model_format == 1
-        else _quantize(dicom.render_pixels(dataset, is_format2=model_format == 2))
+        else _quantize(dicom.render_pixels(dataset, is_version2=model_format == 2))
     )

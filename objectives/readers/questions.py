@@ -1,6 +1,5 @@
 """Collecting every open question about an input, so that the user answers them all at once."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,8 +33,3 @@ class Questions:
             suffix = f". The first {len(listed)}" if len(listed) < len(self._texts) else ""
             title = f"The data raises {len(self._texts)} questions{suffix}:"
             raise InputError("\n".join([title, *lines]))
-
-
-def format_option(flag: str, value: str) -> str:
-    """The option as it can be pasted into a shell."""
-    return f"{flag} {shlex.quote(value)}"

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from evohpo.objectives.base import DataSummary, Integers
+from evohpo.objectives.base import DataSummary, Integers, Samples
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers.column_types import ID_COLUMN, ID_REASON, INDEX_COLUMN
 from evohpo.objectives.readers.drift import summarize_range
@@ -17,7 +18,7 @@ from evohpo.objectives.readers.given_splits import TEST, TRAIN, VALIDATION, find
 from evohpo.objectives.readers.groups import assign_groups, find_copies, find_split_overlap
 from evohpo.objectives.readers.missing_values import format_numbers, parse_missing_value_options
 from evohpo.objectives.readers.outcome_questions import ask_about_outcome
-from evohpo.objectives.readers.patients import PATIENT_COLUMN, has_repeats
+from evohpo.objectives.readers.patients import PATIENT_COLUMN, has_repeats, hash_patient_ids
 from evohpo.objectives.readers.questions import Questions
 from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input, Schema
 from evohpo.objectives.readers.sheets import Sheet, TableSource, describe_source, read_sheet
@@ -37,7 +38,6 @@ from evohpo.objectives.readers.target_inference import (
 from evohpo.objectives.readers.text import normalize_column_name
 
 CELLS_PER_HASH_BATCH = 1_000_000
-MAX_STRATUM_COUNT, GROUPS_PER_STRATUM = 5, 40
 MAX_LISTED_COLUMNS = 20
 
 
@@ -54,6 +54,11 @@ class TableOptions:
     missing_value: Sequence[str] = ()
     task: str | None = None
     codes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("drop", "keep", "categorical", "missing_value"):
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, [value])
 
 
 class Conventions:
@@ -85,14 +90,19 @@ class TableDataset:
     # The Arrow arrays of the id and patient columns, by their headers.
     id_columns: dict[str, Any]
 
+    @cached_property
+    def samples(self) -> Samples:
+        is_labelled = np.ones(len(self.labels), bool)
+        samples = build_samples(self.schema, self.features, self.labels, is_labelled, self.patients)
+        return replace(samples, groups=self.groups, id_columns=list_cells(self.id_columns))
+
     @property
-    def strata(self) -> Integers:
-        """What the splits keep in proportion: the classes, or the target's quantiles."""
-        if self.summary.classes:
-            return self.labels
-        count = np.clip(self.summary.group_count // GROUPS_PER_STRATUM, 1, MAX_STRATUM_COUNT)
-        ranks = self.labels.argsort(kind="stable").argsort()
-        return np.asarray(ranks * count // len(ranks), np.intp)
+    def class_labels(self) -> list[str]:
+        return self.schema.target.class_labels
+
+    @property
+    def private_record(self) -> dict[str, Any]:
+        return {}
 
     def summarize_ranges(self, rows: Integers) -> dict[str, list[float]]:
         ranges = {}
@@ -118,7 +128,7 @@ def load_table(
     sheet.missing_values = parse_missing_value_options(options.missing_value, sheet)
     options = conventions.complete_options(sheet, options)
     choices, questions = _resolve_choices(sheet, options), Questions()
-    target_column = options.target and sheet.resolve_column(options.target, "--target")
+    target_column = options.target and sheet.resolve_column(options.target, "«target»")
     given = encoding = None
     with questions.collect():
         assigned = [*choices.dropped, *choices.kept, *choices.categorical, target_column or ""]
@@ -141,7 +151,7 @@ def load_table(
     if unlabelled_count := labels.isna().sum():
         notes.append(f"Left out {unlabelled_count} rows without a {target_column}.")
         sheet.filter_rows(labels.notna().to_numpy())
-    label_values = labels.dropna().to_numpy(np.intp if encoding and encoding.classes else float)
+    label_values = encoding.convert_labels(labels.dropna()) if encoding else labels.to_numpy()
     splits = pd.Series(TRAIN, sheet.lines) if given is None else given.loc[sheet.lines]
     names = [name for name in sheet.columns if name not in (target_column, split_column)]
     columns = infer_columns(sheet, names, label_values, choices, questions)
@@ -186,6 +196,7 @@ def load_table(
         source=describe_source(source),
         rows=len(features),
         fingerprint=_compute_fingerprint(schema, hash_rows(features, label_values), groups, splits),
+        task=encoding.task,
         classes=classes,
         group_count=len(np.unique(groups)),
         notes=notes,
@@ -196,6 +207,29 @@ def load_table(
     )
     return TableDataset(
         features, label_values, groups, patients, splits, schema, summary, id_columns
+    )
+
+
+def list_cells(columns: dict[str, Any]) -> dict[str, list[str]]:
+    return {name: [cell.strip() for cell in cells.to_pylist()] for name, cells in columns.items()}
+
+
+def build_samples(
+    schema: Schema, features: pd.DataFrame, labels: Any, is_labelled: Any, patients: pd.Series
+) -> Samples:
+    has_chance_duplicates = schema.has_chance_duplicates
+    if has_chance_duplicates and schema.format == 1:
+        # The keys that format 1 stored for such a table include the line number.
+        features = pd.concat([features, features.index.to_series()], axis=1)
+        has_chance_duplicates = False
+    return Samples(
+        names=[f"line {line}" for line in features.index],
+        keys=[f"{row_hash:016x}" for row_hash in hash_rows(features, labels).tolist()],
+        labels=labels,
+        is_labelled=is_labelled,
+        groups=assign_groups(patients),
+        patient_keys=hash_patient_ids(patients),
+        has_chance_duplicates=has_chance_duplicates,
     )
 
 
@@ -229,12 +263,12 @@ def hash_rows(features: pd.DataFrame, labels: NDArray[Any]) -> NDArray[np.uint64
 
 def _resolve_choices(sheet: Sheet, options: TableOptions) -> ColumnChoices:
     dropped, kept, categorical = (
-        [sheet.resolve_column(name, f"--{flag}") for name in getattr(options, flag)]
+        [sheet.resolve_column(name, f"«{flag}»") for name in getattr(options, flag)]
         for flag in ("drop", "keep", "categorical")
     )
-    for flag, names in [("--keep", kept), ("--categorical", categorical)]:
+    for flag, names in [("«keep»", kept), ("«categorical»", categorical)]:
         if conflicts := set(dropped) & set(names):
-            raise InputError(f"--drop and {flag} both name {', '.join(sorted(conflicts))}.")
+            raise InputError(f"«drop» and {flag} both name {', '.join(sorted(conflicts))}.")
     return ColumnChoices(options.group, dropped, kept, categorical, options.codes)
 
 
@@ -245,7 +279,7 @@ def _check_width(inputs: list[Input], row_count: int) -> None:
     if row_count * width > MAX_ENCODED_CELLS:
         raise InputError(
             f"{row_count:,} rows of {width:,} encoded columns are over the limit of "
-            f"{MAX_ENCODED_CELLS:,} values. Use fewer rows, or --drop some columns."
+            f"{MAX_ENCODED_CELLS:,} values. Use fewer rows, or «drop» some columns."
         )
 
 

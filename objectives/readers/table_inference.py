@@ -84,7 +84,7 @@ def infer_columns(
     with questions.collect():
         if name := find_named_patient_column(sheet, choices.group, unavailable):
             result.patients = normalize_values(sheet.get_column(name))
-            # --group may as well name a hospital or a family.
+            # `group` may as well name a hospital or a family.
             is_patient = not choices.group or PATIENT_COLUMN.fullmatch(name)
             result.exclusions[name] = PATIENT_REASON if is_patient else GROUP_REASON
     reader = NumberReader(sheet)
@@ -141,7 +141,7 @@ def _describe_numbers(entry: Input, values: Any, sheet: Sheet, is_code: bool) ->
     if entry.kind == "code_value":
         return entry
     codes = set(sheet.get_type(entry.column).codes)
-    if sheet.missing_values.get(entry.column) != []:  # As after --missing-value COLUMN=none.
+    if sheet.missing_values.get(entry.column) != []:  # As after `missing_value` COLUMN=none.
         codes.update(find_suspected_codes(values))
     others = distinct[~np.isin(distinct, list(codes))]
     has_levels = 2 < len(others) <= MAX_GRADE_COUNT and not np.any(others % 1)

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from evohpo.objectives.base import name_task
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.readers.columns import NumberReader
 from evohpo.objectives.readers.sheets import Sheet
@@ -27,6 +30,10 @@ class TargetEncoding:
     label_separator: str | None = None
 
     @property
+    def task(self) -> str:
+        return name_task(len(self.class_values))
+
+    @property
     def classes(self) -> list[str]:
         return [f"{self.column}={'|'.join(values)}" for values in self.class_values]
 
@@ -35,18 +42,18 @@ class TargetEncoding:
         return ["|".join(self.spellings.get(v, v) for v in values) for values in self.class_values]
 
     def describe(self) -> str:
-        if not self.class_values:
+        if self.task == "regression":
             return f"Predicting the number {self.column} (regression)."
         if self.label_separator:
             labels = " or ".join(self.class_values[1])
             return f"Predicting whether {self.column} lists {labels} (binary)."
-        if len(self.classes) == 2:
+        if self.task == "binary":
             return f"Predicting {self.classes[1]} against {self.classes[0]} (binary)."
         return f"Predicting which of {len(self.classes)} classes {self.column} is (multiclass)."
 
     def encode_labels(self, sheet: Sheet, column: str) -> pd.Series:
         """Return each row's class index or number, or NaN where the cell is empty."""
-        if not self.class_values:
+        if self.task == "regression":
             numbers = NumberReader(sheet).read_numbers(sheet.get_column(column))
             return pd.Series(numbers, sheet.lines, float, column)
         labels = {value: n for n, values in enumerate(self.class_values) for value in values}
@@ -58,13 +65,19 @@ class TargetEncoding:
                 for value in values.dropna().unique()
             }
         is_unknown = values.notna() & ~values.isin(list(labels))
-        if is_unknown.mean() > (MAX_NEW_CLASS_FRACTION if len(self.classes) > 2 else 0):
+        if is_unknown.mean() > (MAX_NEW_CLASS_FRACTION if self.task == "multiclass" else 0):
             line = is_unknown.idxmax()
             raise InputError(
                 f"Line {line}, column {column!r}: {values[line]!r} is neither "
                 f"{' nor '.join(self.classes[:MAX_LISTED_VALUES])}."
             )
         return values.map(labels).astype(np.float64)
+
+    def convert_labels(self, labels: pd.Series) -> NDArray[Any]:
+        """The result of `encode_labels` as an array, in which an unknown class is -1."""
+        if self.task == "regression":
+            return np.asarray(labels, float)
+        return np.asarray(labels.fillna(-1), np.intp)
 
 
 def split_labels(value: str, separator: str) -> set[str]:

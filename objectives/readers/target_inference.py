@@ -5,12 +5,12 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.classes import order_classes
 from evohpo.objectives.readers.column_types import infer_inputs
 from evohpo.objectives.readers.columns import NumberReader
 from evohpo.objectives.readers.missing_values import find_suspected_codes, format_numbers
-from evohpo.objectives.readers.questions import Questions, format_option
+from evohpo.objectives.readers.questions import Questions
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.target import TargetEncoding, list_values, split_labels
 from evohpo.objectives.readers.text import normalize_values
@@ -37,14 +37,14 @@ def find_target_column(sheet: Sheet, dropped: Collection[str]) -> str:
         name for name in columns if normalize_values(sheet.get_column(name)).nunique() == 2
     ]
     listed = ", ".join(candidates or columns)
-    raise InputError(f"Which column should be predicted? Give --target one of: {listed}.")
+    raise InputError(f"Which column should be predicted? Give «target» one of: {listed}.")
 
 
 def check_task_options(positive: str | None, task: str | None) -> None:
     if task not in (None, *TASKS):
-        raise InputError(f"--task is {task!r}, but must be one of: {', '.join(TASKS)}.")
+        raise InputError(f"«task» is {task!r}, but must be one of: {', '.join(TASKS)}.")
     if positive is not None and task not in (None, "binary"):
-        raise InputError(f"--positive needs a binary task, not {task}.")
+        raise InputError(f"«positive» needs a binary task, not {task}.")
 
 
 def infer_target_encoding(
@@ -84,8 +84,8 @@ def _check_suspected_codes(sheet: Sheet, column: str, questions: Questions) -> N
             (text,) = format_numbers([code])
             questions.add(
                 f"The target {column!r} has {text}, far from its other values. Give "
-                f"{format_option('--missing-value', f'{column}={text}')} if that means unknown, or "
-                f"{format_option('--missing-value', f'{column}=none')}."
+                f"{format_argument('missing_value', f'{column}={text}')} if that means unknown, or "
+                f"{format_argument('missing_value', f'{column}=none')}."
             )
 
 
@@ -97,15 +97,15 @@ def _infer_task(sheet: Sheet, column: str, values: set[str], questions: Question
             spellings = "|".join(sorted(values & {"yes", "y", "true", "t", "1"}))
             questions.add(
                 f"The target {column!r} has {len(values)} spellings ({list_values(values)}). Give "
-                f"{format_option('--positive', spellings)} if those are one class, "
-                "or --task multiclass."
+                f"{format_argument('positive', spellings)} if those are one class, "
+                "or «task='multiclass'»."
             )
         # Beside two common values, a rare one is more often a typing error than a class.
         elif counts.iloc[2] < MIN_INFERRED_CLASS_SIZE:
             questions.add(
                 f"The target {column!r} has {len(counts)} classes ({list_values(values)}), but "
                 f"{counts.index[2]!r} has only {counts.iloc[2]} rows. Correct it, or give "
-                "--positive VALUE or --task multiclass."
+                "«positive=VALUE» or «task='multiclass'»."
             )
         return "multiclass"
     is_integer = np.all(np.nan_to_num(NumberReader(sheet).read_numbers(cells)) % 1 == 0)
@@ -113,8 +113,8 @@ def _infer_task(sheet: Sheet, column: str, values: set[str], questions: Question
         return "regression"
     questions.add(
         f"The target {column!r} has {len(values)} classes or grades ({list_values(values)}). Give "
-        "--task multiclass if they are names, --task regression if they are amounts, or "
-        "--positive 'VALUE|VALUE' to predict some against the rest."
+        "«task='multiclass'» if they are names, «task='regression'» if they are amounts, or "
+        "«positive='VALUE|VALUE'» to predict some against the rest."
     )
     return "multiclass"
 
@@ -126,7 +126,7 @@ def _build_binary_encoding(
     if positive is None and len(values) > 2:
         raise InputError(
             f"The target {column!r} has {len(values)} classes ({list_values(values)}). Give "
-            "--positive VALUE, or --positive 'VALUE|VALUE', to predict those against the rest."
+            "«positive=VALUE», or «positive='VALUE|VALUE'», to predict those against the rest."
         )
     if positive is None:
         return TargetEncoding(column, [[name] for name in order_classes(values, None)], spellings)
@@ -144,7 +144,7 @@ def _build_binary_encoding(
     events = {whole} if whole in values else set(parts)
     if not events < values:
         raise InputError(
-            f"--positive {positive!r} must be some, but not all, of the values of {column!r}: "
+            f"«positive» {positive!r} must be some, but not all, of the values of {column!r}: "
             f"{list_values(values)}."
         )
     return TargetEncoding(column, [sorted(values - events), sorted(events)], spellings)

@@ -1,17 +1,20 @@
-"""Training one configuration on a table's folds."""
+"""Training one configuration on a table's folds, and weighting several by their predictions."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evohpo.objectives.base import EpochCallback, Params
 from evohpo.objectives.evaluation.splits import Split
+from evohpo.objectives.evaluation.task import Task
 from evohpo.objectives.readers.table_dataset import TableDataset
 from evohpo.objectives.tabular import network
 from evohpo.objectives.tabular.encoder import build_encoder
+from evohpo.objectives.tabular.network import Member
 from evohpo.objectives.tabular.protocol import TrainingProtocol
-from evohpo.objectives.tabular.tasks import Task
 from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 
 # A smaller relative decrease in loss does not reset the early stopping counter.
@@ -20,6 +23,7 @@ MIN_LOSS_DECREASE = 3e-4
 AVERAGING_RATE = 0.3
 # Multiplies the learning rate after each epoch that brings no decrease.
 LEARNING_RATE_DECAY = 0.8
+SELECTION_ROUNDS = 6
 
 
 class TrainingResult(NamedTuple):
@@ -32,19 +36,21 @@ class TrainingResult(NamedTuple):
 class CrossValidation:
     """The table is encoded once, and every trial trains on it."""
 
-    def __init__(self, table: TableDataset, split: Split, protocol: TrainingProtocol) -> None:
+    def __init__(
+        self, table: TableDataset, task: Task, split: Split, protocol: TrainingProtocol
+    ) -> None:
         """`split` is any fold. Only labels are held out from the encoder under cross-validation."""
         self._protocol, self._labels = protocol, table.labels
         raw_features = table.features.to_numpy("float32")
         development = np.concatenate(split)
         fit_indices = np.sort(development) if protocol.is_cross_validated else split[0]
-        self.task = Task.from_labels(len(table.summary.classes), table.labels[fit_indices])
+        self.task = task.fit_targets(table.labels[fit_indices])
         self.encoder = build_encoder(
             raw_features,
             fit_indices,
             development,
             table.schema.inputs,
-            not protocol.is_cross_validated,
+            protocol.has_plain_encoding,
         )
         self.tensors = TableTensors(
             self.encoder.encode_in_batches(raw_features), self.task.encode_targets(table.labels)
@@ -76,7 +82,7 @@ class CrossValidation:
             rate = max(AVERAGING_RATE, 2 / (epoch + 1)) if stop_epochs else 1.0
             outputs = trainer.average_and_predict(held_out, rate)
             with np.errstate(all="ignore"):
-                loss = self.task.compute_loss(outputs, labels)
+                loss = self.task.compute_trial_loss(outputs, labels)
             is_selected = (
                 loss < best.loss * (1 - MIN_LOSS_DECREASE) if stop_epochs else epoch == epochs
             )
@@ -91,3 +97,24 @@ class CrossValidation:
             if math.isnan(best.loss) or (stop_epochs and epoch - best_epoch >= stop_epochs):
                 break
         return best
+
+
+def select_members(
+    results: Sequence[TrainingResult], labels: Any, task: Task
+) -> tuple[list[Member], Any]:
+    """Greedy selection with replacement (Caruana et al. 2004), starting from the first result.
+
+    Return the members, and their mean out-of-fold outputs.
+    """
+    counts, total = Counter([0]), results[0].outputs
+    for size in range(2, SELECTION_ROUNDS + 1):
+        losses = [
+            task.compute_trial_loss((total + result.outputs) / size, labels) for result in results
+        ]
+        index = losses.index(min(losses))
+        counts[index] += 1
+        total = total + results[index].outputs
+    members = [
+        results[i].member._replace(share=count / SELECTION_ROUNDS) for i, count in counts.items()
+    ]
+    return members, total / SELECTION_ROUNDS

@@ -8,13 +8,9 @@ import tensorflow as tf
 
 from evohpo.objectives.errors import InputError
 
-DEVICES = ("auto", "cpu", "cuda")
-
 
 @cache
 def get_device_name(requested_device: str) -> str:
-    if requested_device not in DEVICES:
-        raise InputError(f"device must be auto, cpu or cuda, not {requested_device!r}.")
     gpus = tf.config.list_physical_devices("GPU")
     # Once TensorFlow has started, these settings are fixed, and only the placement can change.
     with suppress(RuntimeError):
@@ -25,7 +21,7 @@ def get_device_name(requested_device: str) -> str:
     has_gpu = requested_device != "cpu" and tf.config.list_logical_devices("GPU")
     if requested_device == "cuda" and not has_gpu:
         raise InputError(
-            "TensorFlow sees no GPU. Install the heart-gpu extra, or use --device cpu."
+            "TensorFlow sees no GPU. Install the heart-gpu extra, or use «device='cpu'»."
         )
     return "GPU:0" if has_gpu else "CPU"
 

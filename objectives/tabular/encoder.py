@@ -52,16 +52,16 @@ class Encoder:
 
 
 def build_encoder(
-    table: Matrix, rows: Integers, development: Integers, inputs: Sequence[Input], is_paper: bool
+    table: Matrix, rows: Integers, development: Integers, inputs: Sequence[Input], is_plain: bool
 ) -> Encoder:
     """Use only the statistics of `rows`. A feature that is constant there is always zero.
 
     A category is one-hot encoded, by its values in the `development` rows. A number is
     median-imputed and scaled, and each suspected code has an indicator in place of its number.
-    Except for the paper, a number also gets piecewise-linear bins (Gorishniy et al. 2022), and an
+    Unless `is_plain`, a number also gets piecewise-linear bins (Gorishniy et al. 2022), and an
     indicator of missing values and of each of its levels.
     """
-    one_hot_kinds = ["category", "word", *([] if is_paper else ["code"])]
+    one_hot_kinds = ["category", "word", *([] if is_plain else ["code"])]
     number_count = max(sum(entry.kind not in one_hot_kinds for entry in inputs), 1)
     bin_limit = min(MAX_BIN_FEATURES, MAX_BIN_VALUES // len(rows)) // number_count
     bin_count = min(int((len(rows) / ROWS_PER_SQUARED_BIN_COUNT) ** 0.5), MAX_BIN_COUNT, bin_limit)
@@ -73,8 +73,8 @@ def build_encoder(
             levels = levels[~np.isnan(levels)]
         else:
             codes = np.array(entry.suspected_codes, "float32")
-            features += _build_number_features(column, values, codes, bin_count, is_paper)
-            levels = np.append(codes, np.array([] if is_paper else entry.levels, "float32"))
+            features += _build_number_features(column, values, codes, bin_count, is_plain)
+            levels = np.append(codes, np.array([] if is_plain else entry.levels, "float32"))
         features += [_build_indicator(column, values == level, "level", level) for level in levels]
     columns, centers, scales, kinds, constants, lows, highs = map(
         np.array, zip(*features, strict=True)
@@ -95,7 +95,7 @@ def build_encoder(
     indicators = ops.where(kinds == "level", is_level, ops.cast(is_missing, "float32"))
     unscaled = ops.where(np.isin(kinds, ["level", "missing"]), indicators, numbers)
     outputs = ops.multiply(ops.subtract(unscaled, as_float32(centers)), as_float32(scales))
-    if not is_paper:
+    if not is_plain:
         outputs = ops.multiply(ops.tanh(ops.divide(outputs, SOFT_LIMIT)), SOFT_LIMIT)
     return Encoder(keras.Model(raw_inputs, outputs, name="encoder"), kinds == "bin")
 
@@ -105,14 +105,14 @@ def _build_indicator(column: int, is_marked: Any, kind: str, value: float = 0.0)
 
 
 def _build_number_features(
-    column: int, values: Any, codes: Any, bin_count: int, is_paper: bool
+    column: int, values: Any, codes: Any, bin_count: int, is_plain: bool
 ) -> Iterator[Feature]:
     is_missing = np.isnan(values)
     is_imputed = is_missing | np.isin(values, codes)
     median = 0.0 if is_imputed.all() else float(np.float32(np.median(values[~is_imputed])))
     values = np.where(is_imputed, median, values)
     deviation = values.std() if np.ptp(values) else np.inf
-    if is_paper:
+    if is_plain:
         yield Feature(column, values.mean(), 1 / deviation, value=median)
         return
     lower, upper = np.quantile(values, [0.25, 0.75])

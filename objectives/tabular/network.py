@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from evohpo.objectives.base import Params
+from evohpo.objectives.evaluation.task import Task
 from evohpo.objectives.tabular.encoder import Encoder, Matrix
-from evohpo.objectives.tabular.tasks import Task
 
 OPTIMIZERS = {
     "sgd": keras.optimizers.SGD,
@@ -64,7 +65,7 @@ def build_ensemble(
     outputs = [
         ops.multiply(_apply_member(member, features), member.share * scale) for member in members
     ]
-    total = ops.add(sum(outputs[1:], outputs[0]), biases.astype("float32"))
+    total = ops.add(sum(outputs[1:], outputs[0]), np.atleast_1d(biases).astype("float32"))
     return keras.Model(inputs, layers.Activation(task.activation, name="prediction")(total))
 
 

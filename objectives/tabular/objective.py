@@ -9,26 +9,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from evohpo.objectives.base import (
-    DataSummary,
-    EpochCallback,
-    Integers,
-    Objective,
-    Params,
-    PredictionResult,
-    Predictions,
-    Samples,
-    Space,
-)
+from evohpo.objectives.base import DataSummary, EpochCallback, Integers, Params, Space
 from evohpo.objectives.errors import InputError, require_extra
+from evohpo.objectives.evaluation.assessment import Predictions
 from evohpo.objectives.evaluation.table_splits import split_table
-from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.objective import Objective
 from evohpo.objectives.readers.schema import Schema
 from evohpo.objectives.readers.sheets import TableSource
 from evohpo.objectives.readers.table_dataset import Conventions, TableDataset, load_table
 from evohpo.objectives.tabular import prediction
-from evohpo.objectives.tabular.protocol import DEFAULT_PROTOCOL, TrainingProtocol
-from evohpo.objectives.tabular.spaces import CATEGORICAL_SPACE, get_max_layer_width
+from evohpo.objectives.tabular.protocol import (
+    CATEGORICAL_SPACE,
+    DEFAULT_PROTOCOL,
+    TrainingProtocol,
+    get_max_layer_width,
+)
 
 if TYPE_CHECKING:
     from evohpo.objectives.tabular.cross_validation import CrossValidation
@@ -39,6 +34,7 @@ LARGE_ROW_COUNT, LARGE_TABLE_TRIALS = 1200, 30
 # Up to this width, intra-op parallelism slows training down.
 MAX_SINGLE_THREAD_WIDTH = 256
 MAX_STORED_IMPORTANCES = 30
+LOSS_NAMES = {"log_loss": "log-loss", "rmse": "RMSE"}
 
 
 class TabularObjective(Objective):
@@ -51,13 +47,11 @@ class TabularObjective(Objective):
     # The table to use without `data`, and its name.
     bundled_table: ClassVar[tuple[Path, str] | None] = None
     conventions: ClassVar = Conventions()
-    model_suffix = ".keras"
     recipe_version = 3
     packages = ("tensorflow", "keras", "scikit-learn")
     direction = "minimize"
     default_trials = 100
-    export_native = staticmethod(prediction.export_native)
-    export_onnx = staticmethod(prediction.export_onnx)
+    dataset: TableDataset
 
     def __init__(
         self,
@@ -87,7 +81,7 @@ class TabularObjective(Objective):
                 f"protocol is {protocol!r}, but must be {' or '.join(self.protocols)}."
             )
         self.protocol = self.protocols[protocol]
-        self.table = self._load_table(
+        self.dataset = self._load_table(
             data,
             target=target,
             positive=positive,
@@ -98,28 +92,26 @@ class TabularObjective(Objective):
             missing_value=missing_value,
             task=task,
         )
-        self.data = self.table.summary
-        self._threshold_rule = ThresholdRule.parse(
-            decision_threshold, len(self.data.classes), self.paper
-        )
+        row_count = self.dataset.summary.rows
+        self._threshold_rule = self.task.parse_threshold_rule(decision_threshold, not self.paper)
         self.final_settings = (
             {"decision_threshold": decision_threshold} if decision_threshold else {}
         )
-        if self.data.rows >= LARGE_ROW_COUNT and not self.paper:
+        if row_count >= LARGE_ROW_COUNT and not self.paper:
             self.default_trials = LARGE_TABLE_TRIALS
         self.epochs = epochs or self.protocol.epochs
-        self.space = self.protocol.build_space(self.data.rows)
+        self.space = self.protocol.build_space(row_count)
         self.sampler_settings = self.protocol.sampler_settings
         self.settings["epochs"] = self.epochs
-        splits = split_table(self.table, split_seed, self.protocol.is_cross_validated)
+        splits = split_table(self.dataset, split_seed, self.protocol.is_cross_validated)
         self.development_indices, self.test_indices = splits.development, splits.test
         self.folds, self.trial_folds = splits.folds, splits.trial_folds
         if self.protocol.is_cross_validated:
             self.default_pruner = "evo"
             self.pruning_epochs = range(FIRST_PRUNING_EPOCH, self.epochs)
         self.networks_per_trial = fold_count = len(self.trial_folds)
-        self.runner_up_count = fold_count - 1
-        loss_name = "log-loss" if self.data.classes else "RMSE"
+        self.ensemble_candidate_count = fold_count - 1
+        loss_name = LOSS_NAMES[self.task.loss_metric]
         self.metric = f"{'validation' if fold_count == 1 else 'cross-validated'} {loss_name}"
 
     @classmethod
@@ -142,23 +134,11 @@ class TabularObjective(Objective):
         return table.summary
 
     @classmethod
-    def predict(
-        cls,
-        model: Path,
-        data: TableSource,
-        target: str | None,
-        group: str | None,
-        device: str = "auto",
-        private_record: dict[str, Any] | None = None,
-    ) -> PredictionResult:
-        return prediction.predict(model, data, target, group, device, cls.conventions)
-
-    @classmethod
     def _load_table(cls, data: TableSource | None, **options: Any) -> TableDataset:
         if data is not None:
             return load_table(data, cls.conventions, **options)
         if cls.bundled_table is None:
-            raise InputError("The table objective needs --data.")
+            raise InputError("The table objective needs «data».")
         path, name = cls.bundled_table
         table = load_table(path, cls.conventions, **options)
         return replace(table, summary=replace(table.summary, source=name))
@@ -166,7 +146,7 @@ class TabularObjective(Objective):
     def configure_process(self) -> None:
         import tensorflow as tf
 
-        max_width = max(get_max_layer_width(self.space), self.table.features.shape[1])
+        max_width = max(get_max_layer_width(self.space), self.dataset.features.shape[1])
         if max_width <= MAX_SINGLE_THREAD_WIDTH:
             tf.config.threading.set_intra_op_parallelism_threads(1)
 
@@ -181,21 +161,6 @@ class TabularObjective(Objective):
         return self.space | CATEGORICAL_SPACE
 
     @property
-    def class_labels(self) -> list[str]:
-        return self.table.schema.target.class_labels
-
-    @cached_property
-    def samples(self) -> Samples:
-        table = self.table
-        samples = prediction.build_samples(
-            table.schema, table.features, table.labels, table.groups, table.patients
-        )
-        return replace(
-            samples,
-            id_columns=prediction.list_cells(table.id_columns),
-        )
-
-    @property
     def split_indices(self) -> dict[str, Integers]:
         if not self.protocol.is_cross_validated:
             training, validation = self.folds[0]
@@ -203,19 +168,21 @@ class TabularObjective(Objective):
         folds = {f"fold {n}": rows for n, (_, rows) in enumerate(self.folds, start=1)}
         return folds | {"test": self.test_indices}
 
-    def validate(self, params: Params, on_epoch_end: EpochCallback, seed: int) -> float:
+    def train_and_score(self, params: Params, on_epoch_end: EpochCallback, seed: int) -> float:
         with self._use_device():
             return self.cross_validation.train(
                 params, self.trial_folds, self.epochs, seed, on_epoch_end
             ).loss
 
-    def fit_final(self, params: Params, folder: Path, runners_up: Sequence[Params] = ()) -> Path:
-        from evohpo.objectives.tabular import ensemble, network
+    def fit_final(
+        self, params: Params, folder: Path, ensemble_candidates: Sequence[Params] = ()
+    ) -> Path:
+        from evohpo.objectives.tabular import cross_validation, network
 
         path, validation = folder / "model.keras", self.cross_validation
         task, labels = (
             validation.task,
-            self.table.labels[np.concatenate([rows for _, rows in self.folds])],
+            self.dataset.labels[np.concatenate([rows for _, rows in self.folds])],
         )
         with self._use_device():
             # Other initial weights make the members differ more.
@@ -223,49 +190,49 @@ class TabularObjective(Objective):
                 validation.train(
                     p, self.folds, self.epochs, self.split_seed + 10 * n, lambda epoch, loss: None
                 )
-                for n, p in enumerate([params, *runners_up])
+                for n, p in enumerate([params, *ensemble_candidates])
             ]
             if not (results := [result for result in results if math.isfinite(result.loss)]):
-                raise InputError("The final training diverged. Lower learning_rate in --space.")
-            members, outputs = ensemble.select_members(results, labels, task)
-            is_calibrated = self.protocol.is_cross_validated or not self.data.classes
-            scale, biases = task.calibrate(outputs, labels) if is_calibrated else (1.0, np.zeros(1))
+                raise InputError("The final training diverged. Lower learning_rate in «space».")
+            members, outputs = cross_validation.select_members(results, labels, task)
+            is_calibrated = self.protocol.is_cross_validated
+            scale, biases = (
+                task.calibrate(outputs, labels) if is_calibrated else task.get_unit_scale()
+            )
             network.build_ensemble(validation.encoder, members, task, scale, biases).save(path)
-        probabilities = task.compute_probabilities(outputs * scale + biases)
+        probabilities = task.activate(outputs * scale + biases)
         replace(
-            self.table.schema,
+            self.dataset.schema,
             threshold=self._threshold_rule.choose_threshold(labels, probabilities),
-            ranges=self.table.summarize_ranges(self.development_indices),
+            ranges=self.dataset.summarize_ranges(self.development_indices),
             network_count=len(members) * len(self.folds),
         ).save(path)
         return path
 
     def test(self, model: Path) -> Predictions:
-        from evohpo.objectives.evaluation.baselines import BaselineTask
+        from evohpo.objectives.evaluation.baselines import BaselineSetup
         from evohpo.objectives.evaluation.permutation_importance import (
             compute_permutation_importances,
         )
         from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 
-        table, rows, schema = self.table, self.test_indices, Schema.load(model)
+        table, rows, schema = self.dataset, self.test_indices, Schema.load(model)
         features = table.features.iloc[rows]
-        predict = prediction.load_predictor(model, len(self.data.classes), self._device)
+        predict = prediction.load_predictor(model, self.task, self._device)
         importances = compute_permutation_importances(
-            predict, features, table.labels[rows], table.groups[rows]
+            self.task, predict, features, table.labels[rows], table.groups[rows]
         )
         count = schema.network_count
         description = (
             f"an ensemble of {count} three-layer networks" if count > 1 else "a three-layer network"
         )
-        task = BaselineTask(
-            table.labels, len(self.data.classes), self.trial_folds, rows, self._threshold_rule
-        )
+        setup = BaselineSetup(self.task, table.labels, self.trial_folds, rows, self._threshold_rule)
         return Predictions(
             rows=rows,
             model=predict(features.to_numpy("float32")),
             threshold=schema.threshold,
-            baselines=fit_table_baselines(table, task, self.split_seed),
-            constant=task.predict_constant(),
+            baselines=fit_table_baselines(table, setup, self.split_seed),
+            constant=setup.predict_constant(),
             details={
                 "model": description,
                 "column_importances": importances[:MAX_STORED_IMPORTANCES],
@@ -273,18 +240,14 @@ class TabularObjective(Objective):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("cross_validation", "samples")
-        }
+        return {name: value for name, value in vars(self).items() if name != "cross_validation"}
 
     @cached_property
     def cross_validation(self) -> "CrossValidation":
         from evohpo.objectives.tabular.cross_validation import CrossValidation
 
         with self._use_device():
-            return CrossValidation(self.table, self.folds[0], self.protocol)
+            return CrossValidation(self.dataset, self.task, self.folds[0], self.protocol)
 
     def _use_device(self) -> Any:
         from evohpo.objectives.tabular.devices import use_device

@@ -1,11 +1,51 @@
-"""How a trial trains and scores its network."""
+"""What a trial searches, and how it trains and scores its network."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
 from evohpo.objectives.base import Space
-from evohpo.objectives.tabular.spaces import build_default_space
+
+MIN_LOOSE_ROW_COUNT = 400
+# The paper's choices, from which a space file may also choose.
+CATEGORICAL_SPACE: Space = {
+    "activation": CategoricalDistribution(["tanh", "relu", "elu", "sigmoid"]),
+    "optimizer": CategoricalDistribution(["sgd", "rmsprop", "adam"]),
+}
+
+
+def build_default_space(row_count: int) -> Space:
+    """Scale the ranges with `row_count`.
+
+    A small table needs strong regularisation, or the search overfits the folds. A large one needs
+    larger batches, or per-step overhead dominates an epoch.
+    """
+    scale = 2 ** int(math.log(max(row_count / 300, 1), 4))
+    is_small = row_count < MIN_LOOSE_ROW_COUNT
+    return {
+        **{
+            f"units_{depth}": IntDistribution(16 if is_small else 48, 128, log=True)
+            for depth in (1, 2, 3)
+        },
+        "activation": CategoricalDistribution(["relu", "elu"]),
+        "optimizer": CategoricalDistribution(["adam"]),
+        "batch_size": IntDistribution(16 * scale, 64 * scale, log=True),
+        "learning_rate": FloatDistribution(1e-3, 0.02, log=True),
+        "dropout": FloatDistribution(0.2, 0.5)
+        if is_small
+        else FloatDistribution(0.0, 0.3 / scale**0.5),
+        "l2": FloatDistribution(0.003 if is_small else 1e-5 / scale**2, 0.03 / scale**2, log=True),
+        "bin_weight": FloatDistribution(0.0, 0.5 if is_small else 2.0),
+    }
+
+
+def get_max_layer_width(space: Space) -> int:
+    distributions: list[Any] = [space[f"units_{depth}"] for depth in (1, 2, 3)]
+    upper_bounds = [max(d.choices) if hasattr(d, "choices") else d.high for d in distributions]
+    return int(max(upper_bounds))
 
 
 @dataclass(frozen=True)
@@ -17,6 +57,8 @@ class TrainingProtocol:
     early_stopping_epochs: int | None
     # If False, one validation split scores the trial, and the model is that trial's network.
     is_cross_validated: bool
+    # Whether a number is only standardised, as in the paper.
+    has_plain_encoding: bool = False
     sampler_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 

@@ -13,14 +13,14 @@ from evohpo.objectives.base import Integers, Params, Probabilities
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation.calibration import fit_calibration
 from evohpo.objectives.xray import training
-from evohpo.objectives.xray.network import build_network
+from evohpo.objectives.xray.network import Architecture, build_network
 from evohpo.objectives.xray.recipes import Recipe
 from evohpo.objectives.xray.saved_model import Ensemble
 from evohpo.objectives.xray.search import perturb_dataset
 from evohpo.objectives.xray.training import DeviceDataset, Schedule
 
 MAX_FINAL_EPOCHS = 60
-# With --epochs, the final model trains this many times as long as a trial.
+# With `epochs`, the final model trains this many times as long as a trial.
 FINAL_EPOCH_FACTOR = 3
 # The validation images that the final training leaves out, and the fewest of a class.
 CALIBRATION_SIZE, MIN_CALIBRATION_CLASS_SIZE = 500, 20
@@ -41,19 +41,26 @@ def select_calibration_images(
 
 
 class MemberPlan(NamedTuple):
+    architecture: Architecture
     params: Params
     image_count: int
 
 
 def plan_members(recipe: Recipe, params: Params) -> list[MemberPlan]:
-    """The tuned network, the untuned one, and the untuned one of the recipe's companion."""
-    tuned = MemberPlan({**recipe.fixed_params, **params}, recipe.final_image_count)
-    return [tuned, *(_plan_untuned_member(r) for r in (recipe, recipe.companion) if r)]
+    """The tuned network, the untuned one, and the untuned one of the secondary recipe."""
+    tuned = MemberPlan(
+        recipe.architecture, {**recipe.fixed_params, **params}, recipe.final_image_count
+    )
+    return [tuned, *(_plan_untuned_member(r) for r in (recipe, recipe.secondary_recipe) if r)]
 
 
 def _plan_untuned_member(recipe: Recipe) -> MemberPlan:
     assert recipe.untuned_params
-    return MemberPlan({**recipe.fixed_params, **recipe.untuned_params}, recipe.final_image_count)
+    return MemberPlan(
+        recipe.architecture,
+        {**recipe.fixed_params, **recipe.untuned_params},
+        recipe.final_image_count,
+    )
 
 
 def train_ensemble(
@@ -65,7 +72,9 @@ def train_ensemble(
 ) -> Ensemble:
     """`schedule` is a trial's. If `has_given_epochs`, it overrides the plans' image counts."""
     n_classes, size = int(data.labels.max()) + 1, len(data.labels)
-    members = [build_network(plan.params, n_classes, backbone_weights) for plan in plans]
+    members = [
+        build_network(plan.architecture, plan.params, n_classes, backbone_weights) for plan in plans
+    ]
     for member, plan in zip(members, plans, strict=True):
         epochs, images_per_epoch = FINAL_EPOCH_FACTOR * schedule.epochs, size
         if not has_given_epochs:
@@ -87,7 +96,7 @@ def calibrate_ensemble(
         [training.apply_network(ensemble, data.images, batched=True) for data in datasets]
     )
     if not logits.isfinite().all():
-        raise InputError("The final training diverged. Lower learning_rate in --space.")
+        raise InputError("The final training diverged. Lower learning_rate in «space».")
     labels = torch.cat([data.labels for data in datasets]).cpu().numpy()
     # The class weights made the network's prior uniform.
     prior_biases = -training_data.compute_class_weights().log().cpu().numpy()

@@ -1,5 +1,7 @@
 """The networks: the paper's CNN (section 3 and figure 1), or ResNet-18."""
 
+from dataclasses import dataclass
+
 from torch import Tensor, nn
 
 from evohpo.objectives.base import Params
@@ -19,39 +21,54 @@ class Standardize(nn.Module):
         return centred * (centred.square().mean(dim=(2, 3), keepdim=True) + 1e-5).rsqrt()
 
 
+@dataclass(frozen=True)
+class Architecture:
+    """What a network's parameters do not say. The defaults are the paper's."""
+
+    backbone: str | None = None
+    standardizes_inputs: bool = False
+    first_stride: int = 1
+    # Whether a pooling layer keeps an odd last row and column.
+    pools_partial_windows: bool = False
+    pooled_size: int = 5
+
+
 def build_network(
+    architecture: Architecture,
     params: Params,
     n_classes: int,
     backbone_weights: dict[str, Tensor] | None = None,
     frozen_stage_count: int = 1,
 ) -> nn.Sequential:
     """Takes one grey channel in [0, 1] and returns logits."""
-    layers: list[nn.Module] = [Standardize()] if params.get("standardize") else []
-    if "backbone" in params:
+    layers: list[nn.Module] = [Standardize()] if architecture.standardizes_inputs else []
+    if architecture.backbone:
         layers += build_resnet_layers(
             params["dropout"], n_classes, backbone_weights, frozen_stage_count
         )
     else:
-        layers += _build_paper_layers(params, n_classes)
+        layers += _build_paper_layers(architecture, params, n_classes)
     return nn.Sequential(*layers)
 
 
-def _build_paper_layers(params: Params, n_classes: int) -> list[nn.Module]:
-    params = {"channels_1": 32, "kernel_1": 3, "pooled_size": 5, **params}
+def _build_paper_layers(
+    architecture: Architecture, params: Params, n_classes: int
+) -> list[nn.Module]:
+    params = {"channels_1": 32, "kernel_1": 3, **params}
     layers: list[nn.Module] = []
     width = 1
     for block in (1, 2, 3, 4):
         channels, kernel = params[f"channels_{block}"], params[f"kernel_{block}"]
-        stride = params.get(f"stride_{block}", 1)
+        stride = architecture.first_stride if block == 1 else 1
         layers.append(nn.Conv2d(width, channels, kernel, stride, padding=kernel // 2, bias=False))
         layers.append(nn.BatchNorm2d(channels, momentum=BATCH_NORM_MOMENTUM))
         # All activations are increasing, so pooling first is equivalent, at a quarter of the cost.
         if block in POOLED_BLOCKS:
-            layers.append(nn.MaxPool2d(2, ceil_mode="stride_1" in params))
+            layers.append(nn.MaxPool2d(2, ceil_mode=architecture.pools_partial_windows))
         layers.append(ACTIVATIONS[params[f"activation_{block}"]]())
         width = channels
-    layers += [nn.AdaptiveAvgPool2d(params["pooled_size"]), nn.Flatten()]
-    width *= params["pooled_size"] ** 2
+    layers += [nn.AdaptiveAvgPool2d(architecture.pooled_size), nn.Flatten()]
+    width *= architecture.pooled_size**2
     for dense_number in (1, 2):
         output_width = params[f"width_{dense_number}"]
         layers.append(nn.Linear(width, output_width))

@@ -13,37 +13,32 @@ import numpy as np
 import optuna
 import torch
 
-from evohpo.objectives.base import (
-    Baseline,
-    EpochCallback,
-    Integers,
-    Objective,
-    Params,
-    Predictions,
-    Probabilities,
-    Samples,
-    Space,
-)
+from evohpo.objectives.base import EpochCallback, Integers, Params, Probabilities, Space
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation import splits
-from evohpo.objectives.evaluation.baselines import BaselineTask
+from evohpo.objectives.evaluation.assessment import Predictions, compare_predictions
+from evohpo.objectives.evaluation.baselines import BaselineSetup
+from evohpo.objectives.evaluation.classification import MulticlassTask
 from evohpo.objectives.evaluation.image_splits import split_images
-from evohpo.objectives.evaluation.thresholds import ThresholdRule, predict_classes
+from evohpo.objectives.evaluation.task import Predicted
+from evohpo.objectives.objective import Objective
 from evohpo.objectives.readers.groups import subsample_indices
-from evohpo.objectives.readers.image_dataset import load_images
+from evohpo.objectives.readers.image_dataset import ImageDataset, load_images
 from evohpo.objectives.readers.image_sources import list_dataset
 from evohpo.objectives.readers.pixels import decode_images
-from evohpo.objectives.xray import augmentation, devices, final_model, prediction, recipes, spaces
+from evohpo.objectives.xray import devices, final_model, recipes
 from evohpo.objectives.xray.baselines import fit_thumbnail_baselines
 from evohpo.objectives.xray.resnet import load_backbone_weights
 from evohpo.objectives.xray.saliency import save_saliency_maps
-from evohpo.objectives.xray.saved_model import Ensemble, SavedModel
+from evohpo.objectives.xray.saved_model import Ensemble, ModelContents
 from evohpo.objectives.xray.search import TrialTrainer
 from evohpo.objectives.xray.training import DeviceDataset, Schedule, predict_probabilities
 
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_SEARCH_SIZE = 16, 1024, 48
 BASELINE_NAME = "linear on thumbnails"
 
+# From this AUC on, the image's border alone shows that the classes differ by their source.
+MAX_BORDER_AUC = 0.85
 # PyTorch's random generators are global.
 _generator_lock = threading.RLock()
 
@@ -81,11 +76,8 @@ class XrayObjective(Objective):
     """
 
     packages = ("torch", "scikit-learn")
-    model_suffix = ".safetensors"
     recipe_version = 2
-    predict = staticmethod(prediction.predict)
-    export_native = staticmethod(prediction.export_native)
-    export_onnx = staticmethod(prediction.export_onnx)
+    dataset: ImageDataset
 
     def __init__(
         self,
@@ -107,7 +99,7 @@ class XrayObjective(Objective):
     ) -> None:
         super().__init__(protocol, split_seed, epochs)
         if backbone and self.paper:
-            raise InputError("--backbone does not apply to --protocol paper.")
+            raise InputError("«backbone» does not apply to «protocol='paper'».")
         default_recipe = recipes.RESNET_RECIPE if backbone else recipes.DEFAULT_RECIPE
         self.recipe = recipe = recipes.PAPER_RECIPE if self.paper else default_recipe
         self.epochs, self._has_given_epochs = epochs or recipe.epochs, epochs is not None
@@ -129,26 +121,28 @@ class XrayObjective(Objective):
             self._vgg = load_backbone(vgg16)
 
         listing = list_dataset(data, target, group)
-        self.images = load_images(listing, self.image_size, positive, group, group_pattern)
-        self.data = self.images.summary
-        self._threshold_rule = ThresholdRule.parse(
-            decision_threshold, len(self.data.classes), self.paper
-        )
+        self.dataset = load_images(listing, self.image_size, positive, group, group_pattern)
+        self._threshold_rule = self.task.parse_threshold_rule(decision_threshold, not self.paper)
         self.training_indices, self.validation_indices, self.test_indices = split_images(
-            self.images, split_seed, draws_test=not self.paper
+            self.dataset, split_seed, draws_test=recipe.has_test_split
         )
         self.space, self.default_trials = dict(recipe.space), recipe.trial_count
         self.metric, self.direction = "balanced validation log-loss", "minimize"
-        if self.paper:
+        if recipe.score == "accuracy":
             self.metric, self.direction = "validation accuracy", "maximize"
         else:
             # Scores from the first third of training barely correlate with the final score.
             self.pruning_epochs = range(math.ceil(self.epochs / 3), self.epochs, 2)
         levelwise_settings = dict(recipe.levelwise_settings)
         if not backbone:
-            levelwise_settings |= {"repair": spaces.increasing_channels, "search_space": self.space}
+            levelwise_settings |= {
+                "repair": recipes.increasing_channels,
+                "search_space": self.space,
+            }
         self.sampler_settings = {"ga-levelwise": levelwise_settings}
-        self.schedule = self._build_schedule(not self.paper if augment is None else augment)
+        self.schedule = self._build_schedule(
+            recipe.is_augmented_by_default if augment is None else augment
+        )
         self.settings |= {
             "image_size": self.image_size,
             "epochs": self.epochs,
@@ -163,9 +157,9 @@ class XrayObjective(Objective):
 
     def _build_schedule(self, is_augmented: bool) -> Schedule:
         limit = None if self._has_given_epochs else self.recipe.images_per_epoch
-        augment = augmentation.augment_mildly if self.paper else augmentation.augment_strongly
+        augment = self.recipe.augment if is_augmented else None
         images_per_epoch = min(len(self.training_indices), limit or len(self.training_indices))
-        return Schedule(self.epochs, images_per_epoch, augment if is_augmented else None)
+        return Schedule(self.epochs, images_per_epoch, augment, **self.recipe.schedule_settings)
 
     @property
     def device(self) -> str:
@@ -173,15 +167,7 @@ class XrayObjective(Objective):
 
     @property
     def allowed_space(self) -> Space:
-        return spaces.ALLOWED_SPACE if self.recipe is recipes.DEFAULT_RECIPE else self.space
-
-    @property
-    def samples(self) -> Samples:
-        return self.images.samples
-
-    @property
-    def private_record(self) -> dict[str, Any]:
-        return {"patient_rule": self.images.patient_rule.to_json()}
+        return recipes.ALLOWED_SPACE if self.recipe is recipes.DEFAULT_RECIPE else self.space
 
     @property
     def split_indices(self) -> dict[str, Integers]:
@@ -202,30 +188,33 @@ class XrayObjective(Objective):
         torch.cuda.empty_cache()
         return math.nan
 
-    def validate(self, params: Params, on_epoch_end: EpochCallback, seed: int) -> float:
+    def train_and_score(self, params: Params, on_epoch_end: EpochCallback, seed: int) -> float:
         trainer = self._trial_trainer
         with self._fork_seeded_rng(seed):
             return trainer.train(params, on_epoch_end)[0]
 
-    def fit_final(self, params: Params, folder: Path, runners_up: Sequence[Params] = ()) -> Path:
-        recipe, classes, samples = self.recipe, self.data.classes, self.samples
+    def fit_final(
+        self, params: Params, folder: Path, ensemble_candidates: Sequence[Params] = ()
+    ) -> Path:
+        recipe, classes, samples = self.recipe, self.dataset.summary.classes, self.dataset.samples
         with self._fork_seeded_rng(self.split_seed):
             if recipe.untuned_params is None:
-                member_params, labels = [params], samples.labels[self.validation_indices]
+                plans = [final_model.MemberPlan(recipe.architecture, params, 0)]
+                labels = samples.labels[self.validation_indices]
                 network = self._trial_trainer.train(params, lambda epoch, value: None)[1]
                 ensemble = Ensemble([network], len(classes)).to(self._device)
-                images = torch.from_numpy(self.images.pixels[self.validation_indices])
+                images = torch.from_numpy(self.dataset.pixels[self.validation_indices])
                 probabilities = predict_probabilities(ensemble, images, batched=True)
             else:
                 plans = final_model.plan_members(recipe, params)
-                member_params = [plan.params for plan in plans]
                 ensemble, labels, probabilities = self._train_final_ensemble(plans)
-        model = SavedModel(
+        model = ModelContents(
             ensemble,
-            member_params,
+            [plan.architecture for plan in plans],
+            [plan.params for plan in plans],
             classes,
             self.image_size,
-            self.images.patient_rule,
+            self.dataset.patient_rule,
             self._threshold_rule.choose_threshold(labels, probabilities),
         )
         model.save(folder / "model.safetensors")
@@ -234,7 +223,7 @@ class XrayObjective(Objective):
     def _train_final_ensemble(
         self, plans: list[final_model.MemberPlan]
     ) -> tuple[Ensemble, Integers, Probabilities]:
-        samples = self.samples
+        samples = self.dataset.samples
         held_out = final_model.select_calibration_images(
             self.validation_indices, samples.labels, samples.groups, self.split_seed
         )
@@ -253,50 +242,57 @@ class XrayObjective(Objective):
         is_test_split = len(self.test_indices) > 0
         indices = self.test_indices if is_test_split else self.validation_indices
         fit_indices = np.setdiff1d(self._development_indices, indices)
-        pixels, labels = self.images.pixels, self.samples.labels
-        saved_model, images = SavedModel.load(model), torch.from_numpy(pixels[indices])
+        pixels, labels = self.dataset.pixels, self.dataset.samples.labels
+        saved_model, images = ModelContents.load(model), torch.from_numpy(pixels[indices])
         ensemble, threshold = saved_model.network.to(self._device), saved_model.threshold
         probabilities = predict_probabilities(ensemble, images)
         folds = splits.split_folds_or_rows(
-            fit_indices, labels, self.samples.groups, self.split_seed
+            fit_indices, labels, self.dataset.samples.groups, self.split_seed
         )
-        task = BaselineTask(labels, len(self.data.classes), folds, indices, self._threshold_rule)
-        baseline, border_baseline = fit_thumbnail_baselines(pixels, task)
-        other_baselines, tuned_and_untuned = {}, None
+        task, groups = self.task, self.dataset.samples.groups[indices]
+        assert isinstance(task, MulticlassTask)
+        setup = BaselineSetup(task, labels, folds, indices, self._threshold_rule)
+        baseline, border_baseline = fit_thumbnail_baselines(pixels, setup)
+        border_auc = task.compute_metrics(labels[indices], border_baseline, groups)["auc"]
+        details: dict[str, Any] = {
+            "border": {"auc": border_auc, "reveals_class": (border_auc or 0) >= MAX_BORDER_AUC}
+        }
+        other_baselines, description = (
+            {},
+            "a pretrained ResNet-18" if self._backbone_weights else "a four-block CNN",
+        )
+        description += f" at {self.image_size} px"
         if self._vgg is not None:
             from evohpo.objectives.xray.vgg import predict_vgg_probabilities
 
             with self._fork_seeded_rng(self.split_seed):
                 data = self._load_dataset(self.training_indices, self.image_size)
-                other_baselines["VGG16"] = Baseline(
+                other_baselines["VGG16"] = Predicted(
                     predict_vgg_probabilities(self._vgg, data, images)
                 )
         if len(ensemble.members) > 1:
             tuned, untuned = (
-                predict_probabilities(ensemble.select_member(n), images, True) for n in (0, 1)
+                Predicted(predict_probabilities(ensemble.select_member(n), images, True), threshold)
+                for n in (0, 1)
             )
-            tuned_and_untuned = tuned, untuned
-        predicted = predict_classes(probabilities, threshold)
-        saliency = save_saliency_maps(
+            details["tuning_gain"] = compare_predictions(
+                task, labels[indices], tuned, untuned, groups
+            )
+            description += ", averaged with the same recipe untuned"
+            description += " and with a four-block CNN" if self.recipe.secondary_recipe else ""
+        predicted = task.predict_classes(Predicted(probabilities, threshold))
+        details["saliency"] = save_saliency_maps(
             model.parent, ensemble, pixels[indices], labels[indices], predicted, probabilities
         )
-        network_name = "a pretrained ResNet-18" if self._backbone_weights else "a four-block CNN"
-        ensemble_name = ", averaged with the same recipe untuned" if tuned_and_untuned else ""
-        ensemble_name += " and with a four-block CNN" if self.recipe.companion else ""
         return Predictions(
             rows=indices,
             model=probabilities,
             baselines={BASELINE_NAME: baseline},
             threshold=threshold,
-            constant=task.predict_constant(),
+            constant=setup.predict_constant(),
             other_baselines=other_baselines,
             is_test_split=is_test_split,
-            tuned_and_untuned=tuned_and_untuned,
-            border_baseline=border_baseline.outputs,
-            details={
-                "saliency": saliency,
-                "model": f"{network_name} at {self.image_size} px{ensemble_name}",
-            },
+            details=details | {"model": description},
         )
 
     @property
@@ -308,7 +304,7 @@ class XrayObjective(Objective):
         scored = self.validation_indices
         if self.recipe.validation_size and not self._has_given_epochs:
             scored = subsample_indices(
-                self.recipe.validation_size, scored, self.samples.labels, self.split_seed
+                self.recipe.validation_size, scored, self.dataset.samples.labels, self.split_seed
             )
         datasets = [
             self._load_dataset(rows, self._search_size) for rows in (self.training_indices, scored)
@@ -318,14 +314,14 @@ class XrayObjective(Objective):
                 datasets[0],
                 datasets[1],
                 self.schedule,
-                self.recipe.fixed_params,
+                self.recipe,
                 self._backbone_weights,
             )
 
     def _load_dataset(self, indices: Integers, size: int) -> DeviceDataset:
-        pixels = self.images.pixels[indices]
+        pixels = self.dataset.pixels[indices]
         pixels = pixels if size == self.image_size else decode_images(list(pixels), size)
-        return DeviceDataset.from_arrays(self._device, pixels, self.samples.labels[indices])
+        return DeviceDataset.from_arrays(self._device, pixels, self.dataset.samples.labels[indices])
 
     @contextmanager
     def _fork_seeded_rng(self, seed: int) -> Iterator[None]:

@@ -42,7 +42,7 @@ def load_backbone_weights(source: str) -> dict[str, Tensor]:
         expected = _build_backbone(channel_count=3).state_dict()
     expected = {name: tensor for name, tensor in expected.items() if tensor.is_floating_point()}
     weights = load_weights(
-        "" if source == "resnet18" else source, REPOSITORY, "--backbone", expected
+        "" if source == "resnet18" else source, REPOSITORY, "«backbone»", expected
     )
     # A grey image has three equal channels.
     return weights | {"conv1.weight": weights["conv1.weight"].sum(dim=1, keepdim=True)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from evohpo.objectives.base import DEFAULT_THRESHOLD, MODEL_FORMAT, Params
 from evohpo.objectives.errors import check_format, convert_model_errors
 from evohpo.objectives.readers.image_patients import PatientRule
-from evohpo.objectives.xray.network import build_network
+from evohpo.objectives.xray.network import Architecture, build_network
 
 INPUT_DESCRIPTION = "8-bit grey, resized bilinearly to a square, divided by 255"
 
@@ -38,9 +38,10 @@ class Ensemble(nn.Module):
 
 
 @dataclass(frozen=True)
-class SavedModel:
+class ModelContents:
     network: Ensemble
     # Each member's, the recommended trial's first.
+    architectures: list[Architecture]
     params: list[Params]
     classes: list[str]
     image_size: int
@@ -53,6 +54,7 @@ class SavedModel:
     def save(self, path: Path) -> None:
         metadata = {
             "format": MODEL_FORMAT,
+            "architectures": list(map(asdict, self.architectures)),
             "params": list(map(dict, self.params)),
             "classes": self.classes,
             "image_size": self.image_size,
@@ -65,30 +67,54 @@ class SavedModel:
         path.write_bytes(serialize_model(weights, metadata))
 
     @classmethod
-    def load(cls, path: Path) -> "SavedModel":
+    def load(cls, path: Path) -> "ModelContents":
         with convert_model_errors(path):
             return cls._from_contents(*read_model(path))
 
     @classmethod
-    def _from_contents(cls, weights: dict[str, Tensor], metadata: dict[str, Any]) -> "SavedModel":
-        classes, is_format1 = metadata["classes"], metadata["format"] == 1
-        params = [metadata["params"]] if is_format1 else metadata["params"]
+    def _from_contents(
+        cls, weights: dict[str, Tensor], metadata: dict[str, Any]
+    ) -> "ModelContents":
+        record = _migrate_metadata(metadata)
+        architectures = [Architecture(**fields) for fields in record["architectures"]]
+        classes, specifications = (
+            record["classes"],
+            zip(architectures, record["params"], strict=True),
+        )
         with torch.device("meta"):
-            members = [build_network(member_params, len(classes)) for member_params in params]
+            members = [build_network(*pair, len(classes)) for pair in specifications]
         network = Ensemble(members, len(classes)).eval()
-        (members[0] if is_format1 else network).load_state_dict(weights, assign=True)
-        if is_format1:
-            return cls(network, params, classes, metadata["image_size"], format=1)
+        (members[0] if record["format"] == 1 else network).load_state_dict(weights, assign=True)
+        rule = record.get("patient_rule")
         return cls(
             network,
-            params,
+            architectures,
+            record["params"],
             classes,
-            metadata["image_size"],
-            PatientRule.from_json(metadata["patient_rule"]),
-            metadata["decision_threshold"],
-            metadata.get("sample_keys", {}),
-            metadata["format"],
+            record["image_size"],
+            PatientRule.from_json(rule) if rule else PatientRule(),
+            record.get("decision_threshold", DEFAULT_THRESHOLD),
+            record.get("sample_keys", {}),
+            record["format"],
         )
+
+
+def _migrate_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has one network. Before format 3, the parameters included the architecture."""
+    if metadata["format"] > 2:
+        return metadata
+    members = [metadata["params"]] if metadata["format"] == 1 else metadata["params"]
+    architectures = [
+        {
+            "backbone": params.get("backbone"),
+            "standardizes_inputs": params.get("standardize", False),
+            "first_stride": params.get("stride_1", 1),
+            "pools_partial_windows": "stride_1" in params,
+            "pooled_size": params.get("pooled_size", Architecture.pooled_size),
+        }
+        for params in members
+    ]
+    return metadata | {"params": members, "architectures": architectures}
 
 
 def serialize_model(weights: dict[str, Tensor], metadata: dict[str, Any]) -> bytes:

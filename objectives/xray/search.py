@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from evohpo.objectives.base import EpochCallback, Params
-from evohpo.objectives.evaluation.metrics import compute_balanced_log_loss
+from evohpo.objectives.evaluation.class_metrics import compute_balanced_log_loss
 from evohpo.objectives.xray import training
 from evohpo.objectives.xray.network import build_network
+from evohpo.objectives.xray.recipes import Recipe
 from evohpo.objectives.xray.training import DeviceDataset, Schedule
 
 # In a trial, only ResNet's last stage trains, on the cached outputs of the others.
@@ -25,14 +26,14 @@ class TrialTrainer:
         training_data: DeviceDataset,
         validation_data: DeviceDataset,
         schedule: Schedule,
-        fixed_params: Params,
+        recipe: Recipe,
         backbone_weights: dict[str, Tensor] | None,
     ) -> None:
-        self._fixed_params, self._backbone_weights = fixed_params, backbone_weights
+        self._recipe, self._backbone_weights = recipe, backbone_weights
         self._n_classes = int(training_data.labels.max()) + 1
-        self._is_paper = not fixed_params
+        self._scores_accuracy = recipe.score == "accuracy"
         # Unperturbed validation images are so like the training images that scores saturate.
-        if not self._is_paper:
+        if not self._scores_accuracy:
             validation_data = perturb_dataset(validation_data, schedule)
         if backbone_weights:
             frozen = self._build_network({"dropout": 0})[:CACHED_LAYER_COUNT].to(
@@ -57,13 +58,14 @@ class TrialTrainer:
         )
 
     def train(self, params: Params, on_epoch_end: EpochCallback) -> tuple[float, nn.Module]:
-        """Return the last epoch's score: accuracy for the paper, and otherwise log-loss."""
+        """Return the last epoch's score."""
+        params = {**self._recipe.fixed_params, **params}
         network = self._build_network(params)
         if self._backbone_weights:
             network = network[CACHED_LAYER_COUNT:]
         score = math.inf
         for epoch in training.train_epochs(network, params, self._training_data, self._schedule):
-            if epoch == self._schedule.epochs or not self._is_paper:
+            if epoch == self._schedule.epochs or not self._scores_accuracy:
                 score = self._score_network(network)
             on_epoch_end(epoch, score)
             if math.isnan(score):
@@ -71,8 +73,10 @@ class TrialTrainer:
         return score, network
 
     def _build_network(self, params: Params) -> nn.Sequential:
-        params = {**self._fixed_params, **params}
-        return build_network(params, self._n_classes, self._backbone_weights, FROZEN_STAGE_COUNT)
+        architecture = self._recipe.architecture
+        return build_network(
+            architecture, params, self._n_classes, self._backbone_weights, FROZEN_STAGE_COUNT
+        )
 
     def _score_network(self, network: nn.Module) -> float:
         probabilities = training.predict_probabilities(
@@ -81,7 +85,7 @@ class TrialTrainer:
         labels = self._validation_data.labels.cpu().numpy()
         if np.isnan(probabilities).any():
             return math.nan
-        if self._is_paper:
+        if self._scores_accuracy:
             return float(np.mean(probabilities.argmax(axis=1) == labels))
         return compute_balanced_log_loss(labels, probabilities)
 

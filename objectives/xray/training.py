@@ -12,7 +12,7 @@ from torch.nn import functional
 from evohpo.objectives.base import Integers, Params, Probabilities
 from evohpo.objectives.readers.pixels import Pixels
 from evohpo.objectives.xray.augmentation import to_channels_last
-from evohpo.objectives.xray.devices import has_bfloat16
+from evohpo.objectives.xray.devices import configure_kernels, has_bfloat16
 
 PAPER_BATCH_SIZE, PAPER_LEARNING_RATE = 16, 5e-4
 BATCH_SIZE = 32
@@ -41,6 +41,11 @@ class Schedule:
     epochs: int
     images_per_epoch: int
     augment: Callable[[Tensor], Tensor] | None
+    batch_size: int = BATCH_SIZE
+    # Otherwise the learning rate is constant.
+    is_one_cycle: bool = True
+    # Batch norm would learn noise from a last batch of two or three images.
+    has_equal_batches: bool = True
 
 
 def preprocess_images(images: Tensor) -> Tensor:
@@ -50,28 +55,26 @@ def preprocess_images(images: Tensor) -> Tensor:
 def train_epochs(
     network: nn.Module, params: Params, data: DeviceDataset, schedule: Schedule
 ) -> Iterator[int]:
-    """Yield each epoch's number. Without a learning rate in `params`, train as the paper does."""
+    """Yield each epoch's number."""
     device = data.images.device
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    is_paper = "learning_rate" not in params
-    batch_size = PAPER_BATCH_SIZE if is_paper else BATCH_SIZE
-    peak_rate = params.get("learning_rate", PAPER_LEARNING_RATE)
+    batch_size, peak_rate = schedule.batch_size, params["learning_rate"]
     trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
-        trainable, peak_rate, weight_decay=params.get("weight_decay", 0), fused=True
+        trainable, peak_rate, weight_decay=params["weight_decay"], fused=True
     )
     weights, use_bfloat16 = data.compute_class_weights(), has_bfloat16(device)
     step, step_count = 0, schedule.epochs * math.ceil(schedule.images_per_epoch / batch_size)
     for epoch, indices in enumerate(_draw_epochs(data, schedule), start=1):
         network.train()
-        # Equal batches: batch norm would learn noise from a last one of two or three images.
-        batches = indices.tensor_split(math.ceil(len(indices) / batch_size))
-        for batch in torch.split(indices, batch_size) if is_paper else batches:
+        equal_batches = indices.tensor_split(math.ceil(len(indices) / batch_size))
+        for batch in (
+            equal_batches if schedule.has_equal_batches else torch.split(indices, batch_size)
+        ):
             step += 1
-            if not is_paper:
-                optimizer.param_groups[0]["lr"] = peak_rate * _get_one_cycle_factor(
-                    step / (step_count + 1)
-                )
+            if schedule.is_one_cycle:
+                factor = _get_one_cycle_factor(step / (step_count + 1))
+                optimizer.param_groups[0]["lr"] = peak_rate * factor
             inputs = preprocess_images(data.images[batch])
             if schedule.augment:
                 inputs = schedule.augment(inputs)
@@ -110,8 +113,7 @@ def apply_network(network: nn.Module, images: Tensor, batched: bool = False) -> 
     batch_size = max(BATCH_SIZE, PIXELS_PER_EVALUATION_BATCH // images[0].numel()) if batched else 1
     with (
         torch.autocast(device.type, torch.bfloat16, enabled=batched and has_bfloat16(device)),
-        # By default cuDNN rounds float32 operands to TF32.
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=batched),
+        configure_kernels(device, is_exact=not batched),
     ):
         batches = torch.split(images, batch_size)
         return torch.cat(

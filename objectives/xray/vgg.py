@@ -29,7 +29,7 @@ def load_backbone(source: str) -> nn.Module:
     backbone.get_submodule("classifier").add_module("6", nn.Identity())
     file = "" if source == "hub" else source
     weights = load_weights(
-        file, REPOSITORY, "--vgg16", backbone.state_dict(), TIMM_TO_TORCHVISION_NAMES
+        file, REPOSITORY, "«vgg16»", backbone.state_dict(), TIMM_TO_TORCHVISION_NAMES
     )
     backbone.load_state_dict(weights, assign=True)
     return backbone.eval()

@@ -9,10 +9,12 @@ import numpy as np
 import optuna
 import pandas as pd
 import pytest
+from PIL import Image
 from running import load_stored_study, run_cli
 
 import evosampler
 from evohpo.objectives.heart import HeartObjective
+from evohpo.objectives.readers.pixels import decode_images
 
 SAMPLERS = ["EvoSampler", "GASampler", "LevelwiseGASampler", "NPlusMSampler", "OnePlusOneSampler"]
 
@@ -66,7 +68,7 @@ def test_the_model_predicts_the_same_probabilities(manifest, key):
 
 
 def test_the_bundled_table_keeps_its_fingerprint():
-    assert HeartObjective().data.fingerprint == "9089ccda3c76e4d1"
+    assert HeartObjective().dataset.summary.fingerprint == "9089ccda3c76e4d1"
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
@@ -110,3 +112,17 @@ def test_a_truncated_model_is_noticed(manifest):
     model.write_bytes(model.read_bytes()[:-9])
     predict = f"predict --study-name {summary['study']} --data images"
     assert "missing or corrupt" in run_cli(predict).err
+
+
+@pytest.mark.parametrize(("key", "is_grouped"), [("table", True), ("images", False)])
+def test_the_report_claims_only_a_patient_split_that_happened(manifest, key, is_grouped):
+    run_cli(f"report --study-name {manifest[key]['summary']['study']} --output report.html")
+    assert ("stayed on one side" in Path("report.html").read_text()) == is_grouped
+
+
+def test_deep_pixels_keep_the_scale_on_which_the_model_trained():
+    pixels = np.full((64, 64), 1000, np.uint16)
+    pixels[0, 0] = 60_000  # Today's reader ignores such a hot pixel, and finds 10 bits.
+    Image.fromarray(pixels).save("deep.png")
+    levels = [decode_images([Path("deep.png")], 64, version)[0, 9, 9] for version in (1, 3)]
+    assert levels == [round(1000 * 255 / 65535), round(1000 * 255 / 1023)]

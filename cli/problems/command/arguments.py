@@ -1,24 +1,70 @@
-"""Filling in a command's arguments."""
+"""A command's placeholders, and filling them in with a trial's values."""
 
+import json
+import math
 import re
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
+from decimal import Decimal
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
-from evohpo.cli.problems.command.placeholders import (
-    Placeholder,
-    Template,
-    format_value,
-    list_placeholders,
-)
 from evohpo.objectives.errors import InputError
 
+# `${name}` belongs to a shell or to OmegaConf, and any other single brace is literal.
+TOKEN = re.compile(
+    r"\$\{(?!\{)[^{}]*\}|\{\{|\}\}|\{(?P<name>[^\W\d][\w./@-]*)(?::(?P<mode>[\w.]+))?\}"
+)
 PROVIDED_PATHS = ("config_path", "trial_directory", "checkpoint_directory")
 FLAG_MODE = "flag"
-# This whole argument stands for every parameter, as --name=value.
-ALL_PARAMETERS: Template = [Placeholder("args", None)]
 FLAG = re.compile(r"--?[^\W\d][\w.-]*")
 ASSIGNMENT = re.compile(r"[^-=][^=]*=")
+
+
+class Placeholder(NamedTuple):
+    name: str
+    mode: str | None
+
+
+Template = list[str | Placeholder]
+# This whole argument stands for every parameter, as --name=value.
+ALL_PARAMETERS: Template = [Placeholder("args", None)]
+
+
+def parse_template(text: str) -> Template:
+    """`}}` is one brace only where it closes a `{{`, so that nested JSON needs no escaping."""
+    parts: Template = [""]
+    position = open_count = 0
+    for token in TOKEN.finditer(text):
+        literal = token[0]
+        if literal == "{{":
+            literal, open_count = "{", open_count + 1
+        elif literal == "}}" and open_count:
+            literal, open_count = "}", open_count - 1
+        parts[-1] = f"{parts[-1]}{text[position : token.start()]}{'' if token['name'] else literal}"
+        if token["name"]:
+            parts += [Placeholder(token["name"], token["mode"]), ""]
+        position = token.end()
+    parts[-1] = f"{parts[-1]}{text[position:]}"
+    return [part for part in parts if part]
+
+
+def list_placeholders(*templates: Template) -> Iterator[Placeholder]:
+    return (part for template in templates for part in template if isinstance(part, Placeholder))
+
+
+def format_value(value: Any) -> str:
+    """Booleans keep Python's spelling, since Fire would read `false` as a non-empty string."""
+    return format_json(value) if isinstance(value, float | list) else str(value)
+
+
+def format_json(value: Any) -> str:
+    """Floats have no exponent: YAML reads 1e-05 as text, and argparse -3e-05 as a flag."""
+    if isinstance(value, list):
+        return f"[{','.join(map(format_json, value))}]"
+    if isinstance(value, float) and math.isfinite(value):
+        digits = format(Decimal(repr(value)), "f")
+        return digits if "." in digits else f"{digits}.0"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def fill_arguments(templates: list[Template], values: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evohpo.cli.problems.command.placeholders import (
+from evohpo.cli.problems.command.arguments import (
     Placeholder,
     Template,
     format_json,

@@ -15,16 +15,15 @@ from optuna.trial import FrozenTrial, TrialState
 from evohpo.cli.common.directions import get_loss_sign
 from evohpo.cli.common.process_tree import describe_exit_code, get_external_signal
 from evohpo.cli.common.redaction import mask_arguments, redact_passwords
-from evohpo.cli.problems.command.arguments import fill_arguments, fill_text
+from evohpo.cli.problems.command.arguments import Template, fill_arguments, fill_text
 from evohpo.cli.problems.command.config_template import ConfigTemplate
 from evohpo.cli.problems.command.metric_files import MetricFiles
-from evohpo.cli.problems.command.placeholders import Template
 from evohpo.cli.problems.command.scoring import AmbiguousScoreError, Score, format_line
 from evohpo.cli.problems.command.script_process import ScriptProcess, read_log_tail
 from evohpo.cli.problems.command.space import ConditionalSpace
 from evohpo.cli.problems.command.trial_output import MetricSettings, TrialOutput, get_step_label
 from evohpo.cli.problems.tracebacks import TrialError, UnscoredTrialError
-from evosampler._optuna.reevaluations import INDEX_KEY
+from evosampler.analysis import INDEX_KEY
 
 CHECKPOINT_NAME, CONFIG_NAME = "checkpoint_directory", "config_path"
 PROVIDED_NAMES = ("trial_number", "trial_directory", CHECKPOINT_NAME, INDEX_KEY)

@@ -10,6 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,16 @@ from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial
 
 from evohpo.cli.common import registry
-from evohpo.cli.common.options import RunOptions
 from evohpo.cli.common.process_tree import adopt_orphans
 from evohpo.cli.common.redaction import find_secrets, mask_arguments
 from evohpo.cli.problems.code_fingerprint import SourceFiles, compute_code_fingerprint
 from evohpo.cli.problems.command.arguments import (
     FLAG_MODE,
+    Placeholder,
     check_conditional_arguments,
     expand_all_parameters,
+    list_placeholders,
+    parse_template,
 )
 from evohpo.cli.problems.command.config_template import ConfigTemplate
 from evohpo.cli.problems.command.early_stopping import SourceHints
@@ -40,11 +43,10 @@ from evohpo.cli.problems.command.evaluation import (
 )
 from evohpo.cli.problems.command.metrics import Metric
 from evohpo.cli.problems.command.named_files import NamedFiles, find_local_module
-from evohpo.cli.problems.command.placeholders import Placeholder, list_placeholders, parse_template
 from evohpo.cli.problems.command.scoring import REDUCTIONS, AmbiguousScoreError
 from evohpo.cli.problems.command.space import read_space
 from evohpo.cli.problems.command.trial_output import MetricSettings, TrialOutput
-from evohpo.cli.problems.protocol import ObjectiveFunction, Problem
+from evohpo.cli.problems.protocol import ObjectiveFunction, Problem, StoredIdentity
 from evohpo.objectives.errors import InputError
 
 CONSTRAINT = re.compile(r"\s*(.+?)\s*([<>])=\s*(\S+)\s*")
@@ -52,33 +54,47 @@ CONFIG_SUFFIXES, MAX_CONFIG_BYTES = (".json", ".toml", ".yaml", ".yml"), 2**20
 MAX_COMPARED_LOGS = 20
 
 
+@dataclass(frozen=True, kw_only=True)
+class CommandSettings:
+    arguments: list[str]
+    space_file: Path
+    config_template: Path | None
+    directions: list[str]
+    metric_names: list[str]
+    metric_patterns: list[str]
+    metric_reduction: str | None
+    metric_file: str | None
+    constraints: list[str]
+    grace_seconds: float
+    is_parallel: bool
+    removes_checkpoints: bool
+
+
 class CommandProblem(Problem):
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, settings: CommandSettings) -> None:
         super().__init__()
-        if not options.space:
-            raise InputError("A command needs --space FILE.toml, with its parameters' ranges.")
-        self._arguments = arguments = _split_arguments(options.objective)
-        config = ConfigTemplate(options.config_template) if options.config_template else None
-        space, texts = read_space(options.space), [config.text] if config else []
+        self._arguments = arguments = _split_arguments(settings.arguments)
+        config = ConfigTemplate(settings.config_template) if settings.config_template else None
+        space, texts = read_space(settings.space_file), [config.text] if config else []
         choices = [c for d in space.distributions.values() for c in getattr(d, "choices", ())]
         files = NamedFiles.find(arguments, [*texts, *(c for c in choices if isinstance(c, str))])
         self._sources = SourceFiles(files.scripts)
         self.secrets = find_secrets([*arguments, *texts])
         templates = expand_all_parameters(list(map(parse_template, arguments)), space.distributions)
-        constraints = list(map(_parse_constraint, options.constraint or []))
+        constraints = list(map(_parse_constraint, settings.constraints))
         self._command = command = Command(
             templates=templates,
             config=config,
             space=space,
             settings=MetricSettings(
-                objectives=_compile_metrics(options),
+                objectives=_compile_metrics(settings),
                 constraints=[Metric.from_name(constraint.name) for constraint in constraints],
-                reduction=options.metric_reduction or "auto",
+                reduction=settings.metric_reduction or "auto",
                 hints=SourceHints.from_texts([*arguments, *texts, *self._read_texts(files)]),
             ),
-            metric_file=parse_template(options.metric_file) if options.metric_file else None,
+            metric_file=parse_template(settings.metric_file) if settings.metric_file else None,
             constraints=constraints,
-            grace_seconds=options.grace_seconds,
+            grace_seconds=settings.grace_seconds,
             uses_checkpoints=any(
                 placeholder.name == CHECKPOINT_NAME
                 for placeholder in list_placeholders(*templates, *(config.lines if config else []))
@@ -88,8 +104,8 @@ class CommandProblem(Problem):
         _check_placeholders(command)
         omissible = [n for n, d in space.distributions.items() if None in getattr(d, "choices", ())]
         check_conditional_arguments(templates, [*space.conditions, *omissible])
-        _check_metrics(command, options)
-        self._options = options
+        _check_metrics(command, settings)
+        self._settings = settings
         self._output_directory = Path()
         self._direct_scripts = _find_direct_scripts(arguments)
         self.name = (self._direct_scripts or [Path(arguments[0])])[0].stem
@@ -98,45 +114,43 @@ class CommandProblem(Problem):
         self.fingerprint = self._hash_record(
             mask_arguments(arguments), mask_arguments(texts), self._sources.digests
         )
-        self.named_inputs = [path for path in files.others if path != options.space.resolve()]
-        self.input_paths = [*self._sources.paths, options.space.resolve(), *files.others]
+        self.named_inputs = [path for path in files.others if path != settings.space_file.resolve()]
+        self.input_paths = [*self._sources.paths, settings.space_file.resolve(), *files.others]
         self.input_paths += [config.path] if config else []
 
     def get_scoring_settings(self, database_directory: Path) -> dict[str, Any]:
-        options = self._options
-        optional = {"metric_file": options.metric_file, "constraints": options.constraint}
+        settings = self._settings
+        optional = {"metric_file": settings.metric_file, "constraints": settings.constraints}
         return {
             "objective": f"command {self.name}",
             "metric": self.metric_names,
-            "metric_pattern": options.metric_pattern,
+            "metric_pattern": settings.metric_patterns or None,
             "metric_reduction": self._command.settings.reduction,
             **{key: value for key, value in optional.items() if value},
         }
 
-    def is_same_objective(self, stored_settings: dict[str, Any], database_directory: Path) -> bool:
-        """Format 2 took the last line by default, which may or may not be today's score."""
-        scoring, stored = self.get_scoring_settings(database_directory), stored_settings["scoring"]
-        is_former_default = stored_settings["format"] < 3 and not self._options.metric_reduction
-        if is_former_default and stored == scoring | {"metric_reduction": "last"}:
-            logs = database_directory.glob(f"*/*-{stored_settings['id']}/trial-*/{LOG_FILE}")
+    def is_same_objective(self, stored: StoredIdentity, database_directory: Path) -> bool:
+        """An earlier release's default reduction may or may not give today's scores."""
+        scoring = self.get_scoring_settings(database_directory)
+        former = None if self._settings.metric_reduction else stored.former_default_reduction
+        if former and stored.scoring == scoring | {"metric_reduction": former}:
+            logs = database_directory.glob(f"*/*-{stored.study_id}/trial-*/{LOG_FILE}")
             return all(map(self._is_scored_by_last_line, sorted(logs)[:MAX_COMPARED_LOGS]))
-        return bool(stored == scoring)
+        return stored.scoring == scoring
 
     @property
     def code_fingerprint(self) -> str:
         return self.fingerprint
 
-    def has_same_code(self, stored_settings: dict[str, Any]) -> bool:
-        if stored_settings["format"] > 2:
-            return super().has_same_code(stored_settings)
+    def has_same_code(self, stored: StoredIdentity) -> bool:
+        if stored.fingerprint_version > 2:
+            return super().has_same_code(stored)
         digests = [
-            compute_code_fingerprint(p, is_format2=True).digest
+            compute_code_fingerprint(p, is_version2=True).digest
             for p in dict.fromkeys(self._direct_scripts)
         ]
         texts = [self._command.config.text] if self._command.config else []
-        return bool(
-            stored_settings["fingerprint"] == self._hash_record(self._arguments, texts, digests)
-        )
+        return bool(stored.fingerprint == self._hash_record(self._arguments, texts, digests))
 
     def can_rescore(self, trial: FrozenTrial, is_last: bool) -> bool:
         """A metric file that all trials share holds only the last one's values."""
@@ -188,7 +202,7 @@ class CommandProblem(Problem):
         return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:16]
 
     def _is_scored_by_last_line(self, log_path: Path) -> bool:
-        directions = self._options.directions or ["minimize"] * len(
+        directions = self._settings.directions or ["minimize"] * len(
             self._command.settings.objectives
         )
         output = TrialOutput(self._command.settings, None, None)
@@ -217,11 +231,11 @@ def _split_arguments(arguments: list[str]) -> list[str]:
         raise InputError(f"Cannot split the command {arguments[0]!r}: {error}.") from None
 
 
-def _compile_metrics(options: RunOptions) -> list[Metric]:
-    names, patterns = options.metric_names, options.metric_pattern or []
+def _compile_metrics(settings: CommandSettings) -> list[Metric]:
+    names, patterns = settings.metric_names, settings.metric_patterns
     if not patterns:
         return list(map(Metric.from_name, names))
-    if options.metric_file:
+    if settings.metric_file:
         raise InputError("--metric-file takes --metric NAME, and no --metric-pattern.")
     if len(patterns) != (len(names) or 1):
         raise InputError("Give one --metric NAME for each --metric-pattern.")
@@ -237,23 +251,26 @@ def _parse_constraint(text: str) -> Constraint:
     )
 
 
-def _check_metrics(command: Command, options: RunOptions) -> None:
+def _check_metrics(command: Command, settings: CommandSettings) -> None:
     reduction, names = command.settings.reduction, [m.name for m in command.settings.objectives]
     registry.check_name("--metric-reduction", reduction, REDUCTIONS)
-    if options.directions and len(options.directions) != len(names):
+    if settings.directions and len(settings.directions) != len(names):
         raise InputError(f"Give one --direction for each metric: {', '.join(names)}.")
     if reduction == "best" and len(names) > 1:
         raise InputError(
             "--metric-reduction best takes one metric: the best values of several come from "
             "different steps, and no one model has them all."
         )
-    is_parallel = (options.n_workers or 1) > 1 or options.scheduler
-    if command.metric_file and is_parallel and not any(list_placeholders(command.metric_file)):
+    if (
+        command.metric_file
+        and settings.is_parallel
+        and not any(list_placeholders(command.metric_file))
+    ):
         raise InputError(
             "Parallel trials would mix their values in one --metric-file. Have the script write "
             "it under {trial_directory}."
         )
-    if options.keep_checkpoints is not None and not command.uses_checkpoints:
+    if settings.removes_checkpoints and not command.uses_checkpoints:
         raise InputError(f"--keep-checkpoints needs {{{CHECKPOINT_NAME}}} in the command.")
 
 

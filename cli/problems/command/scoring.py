@@ -111,11 +111,15 @@ def _remove_redundant_series(candidates: list[Series]) -> list[Series]:
     ]
     if len(candidates) == 1:
         return candidates
+    # Ranks that all agree are one series. Among folds that differ, an equal pair counts twice.
+    are_instances_equal = all(
+        s.values == main.values for s in candidates if s.key.instance != main.key.instance
+    )
     rounded: dict[int, set[float]] = {}
 
     def is_echo(series: Series) -> bool:
         if series.key.instance != main.key.instance:
-            return series.values == main.values
+            return are_instances_equal
         digits = min(len(s.last.text.partition(".")[2]) for s in (series, main))
         if digits not in rounded:
             rounded[digits] = {round(value, digits) for value in [*main.values, main.last.value]}

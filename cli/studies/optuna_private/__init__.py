@@ -13,7 +13,7 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from evosampler._optuna.private import get_enqueued_params
+from evosampler.analysis import get_enqueued_params
 
 # The system attribute of a trial that evohpo started. Its value is the id of the job.
 OWNER_KEY = "evohpo:started"
@@ -50,13 +50,13 @@ def start_trial(study: optuna.Study, queued: list[FrozenTrial], job_id: str) -> 
 
 
 def attach_trial(
-    study: optuna.Study, trial_id: int, is_evolutionary: bool, trial_class: type[optuna.Trial]
+    study: optuna.Study, trial_id: int, is_stateless: bool, trial_class: type[optuna.Trial]
 ) -> optuna.Trial:
     """Open a trial that another process created. The storage's cache must see it before a write."""
     study._thread_local.cached_all_trials = None
     trial = trial_class(study, trial_id)
     # Our samplers read the study as they propose, unless the trial came from the queue.
-    if is_evolutionary and trial._cached_frozen_trial.system_attrs.keys() <= {OWNER_KEY}:
+    if is_stateless and trial._cached_frozen_trial.system_attrs.keys() <= {OWNER_KEY}:
         _ = trial.relative_params
     else:
         study._get_trials(deepcopy=False, use_cache=True)
@@ -94,11 +94,6 @@ def enqueue_retry(study: optuna.Study, trial: FrozenTrial) -> None:
             optuna.storages.RetryHeartbeatStaleTrialCallback(max_retry=MAX_RETRIES)(study, trial)
 
 
-def get_constraint_attributes(trial: FrozenTrial) -> dict[str, Any]:
-    attributes = trial.system_attrs
-    return {key: attributes[key] for key in attributes if key.startswith("constraints")}
-
-
 @contextmanager
 def allow_study_stop(study: optuna.Study) -> Iterator[None]:
     """Let an objective call `study.stop()`, as it can inside `optimize`."""
@@ -118,12 +113,6 @@ def contains_internal(distribution: BaseDistribution, value: float) -> bool:
     return distribution._contains(value)
 
 
-def set_min_resource(
-    pruner: optuna.pruners.SuccessiveHalvingPruner | optuna.pruners.HyperbandPruner, step: int
-) -> None:
-    pruner._min_resource = step
-
-
 def save_dashboard_figure(study: optuna.Study, figure_id: str, text: str) -> None:
     """As `save_plotly_graph_object`, whose imports take longer than a short study."""
     storage, prefix = study._storage, DASHBOARD_FIGURE_KEY.format(figure_id)
@@ -140,3 +129,13 @@ def compute_hypervolume(front: Any, reference_point: Any) -> float:
     from optuna import _hypervolume
 
     return _hypervolume.compute_hypervolume(front, reference_point)
+
+
+def has_automatic_min_resource(pruner: Any) -> bool:
+    """Halving stores "auto" as None, and Hyperband's default is 1."""
+    default = 1 if isinstance(pruner, optuna.pruners.HyperbandPruner) else None
+    return bool(pruner._min_resource == default)
+
+
+def set_min_resource(pruner: Any, step: int) -> None:
+    pruner._min_resource = step

@@ -1,6 +1,7 @@
 """A worker's view of the storage, in which `report` and `should_prune` rarely reach the disk."""
 
 import copy
+import os
 import threading
 import time
 from collections.abc import Container, Iterator
@@ -19,7 +20,7 @@ class BufferedStorage:
 
     def __init__(self, storage: Any, backend: Any) -> None:
         self._storage, self._bulk_backend = storage, backend
-        self._lock = threading.Lock()
+        self._lock, self._process_id = threading.Lock(), os.getpid()
         self._pending: dict[int, dict[int, float]] = {}
         self._timer: threading.Timer | None = None
         self._is_pruning = False
@@ -30,7 +31,12 @@ class BufferedStorage:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._storage, name)
 
-    def __reduce__(self) -> Any:
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Lightning's pruning callback tests the storage's type under DDP."""
+        return type(self._storage)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
         """An objective may pickle its study."""
         return copy.copy, (self._storage,)
 
@@ -49,6 +55,9 @@ class BufferedStorage:
             self._is_pruning = False
 
     def set_trial_intermediate_value(self, trial_id: int, step: int, value: float) -> None:
+        if os.getpid() != self._process_id:  # A forked child exits without a flush.
+            self._storage.set_trial_intermediate_value(trial_id, step, value)
+            return
         with self._lock:
             self._pending.setdefault(trial_id, {})[step] = value
             if self._timer is None:

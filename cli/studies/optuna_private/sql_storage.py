@@ -1,12 +1,10 @@
-"""Optuna's RDBStorage, with bulk reads and writes. Its tables are unchanged."""
+"""Optuna's RDBStorage, with a bulk read, and a bulk write of reported values."""
 
 import json
-import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache, partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
 import optuna
@@ -17,9 +15,8 @@ from optuna.distributions import (
     json_to_distribution,
 )
 from optuna.storages._rdb import models
-from optuna.storages._rdb.storage import _VersionManager
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import bindparam, orm, select
+from sqlalchemy import bindparam, select
 
 from evohpo.cli.studies.optuna_private.choices import decode_choices, encode_choices
 from evohpo.objectives.errors import InputError
@@ -56,12 +53,9 @@ SELECT_STEPS = _select_rows(
     "trial_intermediate_values", "step", "intermediate_value", "intermediate_value_type"
 )
 SELECT_STATE = select(TRIALS.state).where(TRIALS.trial_id == bindparam("id"))
-INSERT_STEPS = TABLES["trial_intermediate_values"].insert()
-REVISIONS = sqlalchemy.Table(
-    "alembic_version",
-    sqlalchemy.MetaData(),
-    sqlalchemy.Column("version_num", sqlalchemy.String(32), primary_key=True),
-)
+STEPS = TABLES["trial_intermediate_values"]
+SELECT_STEP_NUMBERS = select(STEPS.c.step).where(STEPS.c.trial_id == bindparam("id"))
+INSERT_STEPS = STEPS.insert()
 
 
 @lru_cache(4096)
@@ -74,33 +68,11 @@ class SqlStorage(optuna.storages.RDBStorage):
     has_encoded_choices = False
 
     def __init__(self, url: str, engine_options: dict[str, Any], may_create: bool) -> None:
-        self.url, self.engine_kwargs = url, engine_options
-        self.engine = sqlalchemy.create_engine(url, **engine_options)
-        head_revision = _find_head_revision()
-        with self.engine.begin() as connection:
-            table_names = sqlalchemy.inspect(connection).get_table_names()
-            if not {"studies", "version_info"} <= set(table_names) and not may_create:
+        if not may_create:  # Optuna would add its version tables to any database.
+            engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, **engine_options)
+            if not {"studies", "version_info"} <= set(sqlalchemy.inspect(engine).get_table_names()):
                 raise InputError("it is not an Optuna database: it has no studies table")
-            if is_new := not table_names and head_revision is not None:
-                _create_schema(connection)
-            is_stamped = is_new or REVISIONS.name in table_names
-            revision = connection.scalar(select(REVISIONS)) if is_stamped else None
-        if revision is None or revision != head_revision:
-            self.engine.dispose()
-            super().__init__(url, engine_options, skip_table_creation=not may_create)
-            return
-        # The schema is current, so Alembic, a slow import, has nothing to do.
-        self.skip_compatibility_check = False
-        self.heartbeat_interval = self.grace_period = self.heartbeat_stale_trial_callback = None
-        self.scoped_session = orm.scoped_session(orm.sessionmaker(bind=self.engine))
-
-    @cached_property
-    def _version_manager(self) -> Any:  # type: ignore[override]
-        return _VersionManager(self.url, self.engine, self.scoped_session)
-
-    def __getstate__(self) -> dict[Any, Any]:
-        vars(self).setdefault("_version_manager", None)
-        return super().__getstate__()
+        super().__init__(url, engine_options, skip_table_creation=not may_create)
 
     def close(self) -> None:
         """Closing the last connection folds SQLite's log back into the one file."""
@@ -120,12 +92,14 @@ class SqlStorage(optuna.storages.RDBStorage):
         """Optuna keeps a finished trial's heartbeat."""
 
     def add_intermediate_values(self, trial_id: int, values: Mapping[int, float]) -> None:
-        """The steps must be new."""
         encode = models.TrialIntermediateValueModel.intermediate_value_to_stored_repr
         names = ("trial_id", "step", "intermediate_value", "intermediate_value_type")
         rows = [dict(zip(names, (trial_id, s, *encode(v)), strict=True)) for s, v in values.items()]
         with self._begin_update(trial_id) as connection:
-            connection.execute(INSERT_STEPS, rows)
+            # An objective's child process may have stored some of these steps itself.
+            stored_steps = set(connection.scalars(SELECT_STEP_NUMBERS, {"id": trial_id}))
+            if rows := [row for row in rows if row["step"] not in stored_steps]:
+                connection.execute(INSERT_STEPS, rows)
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
         with self._begin() as connection:
@@ -186,8 +160,10 @@ class SqlStorage(optuna.storages.RDBStorage):
         self,
         study_id: int,
         states: Container[TrialState] | None,
-        included_trial_ids: set[int],
-        trial_id_greater_than: int,
+        included_trial_ids: Collection[int] = (),
+        trial_id_greater_than: int = -1,
+        # Optuna 4.0's cache passes this instead, and does no harm by reading those again.
+        excluded_trial_ids: Collection[int] = (),
     ) -> list[FrozenTrial]:
         """Read rows in place of ORM objects, which is about ten times faster."""
         first_id, ids = trial_id_greater_than + 1, sorted(included_trial_ids)
@@ -214,30 +190,6 @@ class SqlStorage(optuna.storages.RDBStorage):
                     self.has_encoded_choices,
                 )
         return list(trials.values())
-
-
-# Optuna 4.0 calls this with other arguments, and so keeps its own implementation.
-if optuna.__version__.startswith("4.0."):
-    del SqlStorage._get_trials
-
-
-def _find_head_revision() -> str | None:
-    """The migration that no other follows."""
-    paths = Path(models.__file__).parent.glob("alembic/versions/*.py")
-    text = "".join(path.read_text(encoding="utf-8") for path in paths)
-    revisions, parents = (
-        set(re.findall(rf'(?m)^{n} = "(.+)"', text)) for n in ("revision", "down_revision")
-    )
-    heads: set[str] = revisions - parents
-    return heads.pop() if len(heads) == 1 else None
-
-
-def _create_schema(connection: sqlalchemy.Connection) -> None:
-    models.BaseModel.metadata.create_all(connection)
-    version = {"schema_version": models.SCHEMA_VERSION, "library_version": optuna.__version__}
-    connection.execute(TABLES["version_info"].insert(), {"version_info_id": 1, **version})
-    REVISIONS.create(connection)
-    connection.execute(REVISIONS.insert(), {"version_num": _find_head_revision()})
 
 
 def _build_empty_trial(

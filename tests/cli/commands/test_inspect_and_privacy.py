@@ -29,7 +29,10 @@ def write_images():
 
 
 def test_inspect_prints_the_data_of_a_study():
-    assert json.loads(run_cli("inspect heart --json").out) == HeartObjective().data.to_json()
+    assert (
+        json.loads(run_cli("inspect heart --json").out)
+        == HeartObjective().dataset.summary.to_json()
+    )
     text = run_cli("inspect heart --drop chol --categorical ca").out
     assert re.search(r"categorical +cp, restecg, slope, ca, thal\n +excluded +chol", text)
     assert "does not apply to table" in run_cli("inspect table --group-pattern x").err
@@ -56,7 +59,7 @@ def test_table_files_hold_no_reversible_hash():
     model = Path(summary["model"])
     with ZipFile(model) as archive:
         assert not HASH.search(archive.read("evohpo.json").decode())
-    samples = HeartObjective(data="t.csv").samples
+    samples = HeartObjective(data="t.csv").dataset.samples
     stored = pd.read_csv(model.with_name("splits.csv"), dtype=str)
     assert {*stored["key"], *stored["patient"]}.isdisjoint([*samples.keys, *samples.patient_keys])
     hash_key = load_stored_study().user_attrs["evohpo_result"]["hash_key"].encode()

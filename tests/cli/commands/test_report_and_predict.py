@@ -62,7 +62,9 @@ def test_a_table_from_study_to_report_to_prediction(page):
         run_cli("study heart --data mine.xlsx --target @died --trials 4 --epochs 9 --json").out
     )
     assert summary["data"]["classes"] == ["@died=no", "@died=yes"]
-    assert summary["difference"]["verdict"] in ("within noise", "worse", "better")
+    low, high = summary["difference"]["log_loss"]["interval"]
+    assert low < 0 < high
+    assert summary["difference"]["verdict"] == "within noise"
     assert {"ROC curve", "Confusion matrix"} < set(open_report(page))
 
     directory = Path(summary["model"]).parent

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from running import assert_same_scores, run_cli
+from scoring import build_task
 
 from evohpo import InputError
-from evohpo.objectives.evaluation.baselines import BaselineTask
+from evohpo.objectives.evaluation.baselines import BaselineSetup
 from evohpo.objectives.evaluation.splits import split_holdout
 from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 from evohpo.objectives.evaluation.thresholds import ThresholdRule
@@ -104,8 +105,12 @@ def test_classes_of_one_row_stay_in_training():
     dataset = load_table(table)
     training, test = split_holdout(np.arange(420), dataset.labels, dataset.groups, 0)
     assert set(range(8)) <= set(training)
-    task = BaselineTask(
-        dataset.labels, 11, [(training[100:], training[:100])], test, ThresholdRule("fixed")
+    task = BaselineSetup(
+        build_task(11),
+        dataset.labels,
+        [(training[100:], training[:100])],
+        test,
+        ThresholdRule("fixed"),
     )
     baselines = fit_table_baselines(dataset, task, 0)
     assert {baseline.outputs.shape for baseline in baselines.values()} == {(len(test), 11)}

@@ -29,8 +29,8 @@ from running import (
 )
 
 from evohpo.cli.execution.resources import build_slot_environment
+from evohpo.cli.studies.database import supports_wal
 from evohpo.cli.studies.optuna_private import start_trial
-from evohpo.cli.studies.sql_connection import supports_wal
 from evosampler import lineage
 
 pytestmark = pytest.mark.slow

@@ -11,12 +11,15 @@ import yaml
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from evohpo import InputError
-from evohpo.cli.common.documents import read_document
 from evohpo.cli.common.redaction import mask_arguments
-from evohpo.cli.problems.command.arguments import check_conditional_arguments, fill_arguments
+from evohpo.cli.problems.command.arguments import (
+    check_conditional_arguments,
+    fill_arguments,
+    parse_template,
+)
 from evohpo.cli.problems.command.config_template import ConfigTemplate
-from evohpo.cli.problems.command.placeholders import parse_template
 from evohpo.cli.problems.command.space import read_space
+from evohpo.objectives.settings_file import read_document
 
 VALUES = {"lr": 1e-5, "bias": -3e-5, "big": 1e22, "n": 3, "on": True, "off": False}
 VALUES |= {"model.name": 'a "b" $(c)', "sizes": [64, 1e-7]}

@@ -235,3 +235,8 @@ def test_values_of_an_earlier_trial_do_not_count():
     assert read_output("", files=files) == ([], None)
     path.write_text("loss\n0.1\n0.9\n0.8\n")
     assert read_output("", files=files) == ([0.9, 0.8], 0.8)
+
+
+def test_equal_folds_each_count_in_the_mean():
+    text = "".join(f"fold {fold} loss={value}\n" for fold, value in enumerate([0.5, 0.5, 0.2]))
+    assert read_output(text, reduction="mean")[1] == pytest.approx(0.4)

@@ -18,8 +18,8 @@ from running import (
 
 from evohpo.cli.studies.pruners import HalvingPruner
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.space_file import read_space_changes
-from evohpo.objectives.tabular.spaces import build_default_space
+from evohpo.objectives.spaces import read_space_changes
+from evohpo.objectives.tabular.protocol import build_default_space
 
 pytestmark = pytest.mark.slow
 

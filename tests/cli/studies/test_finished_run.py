@@ -8,8 +8,8 @@ import pytest
 from running import load_stored_study, run_cli
 
 import evohpo.objectives.heart
+from evohpo.cli.api.planning import hash_inputs
 from evohpo.cli.common.options import StudyOptions
-from evohpo.cli.studies.finished_run import hash_inputs
 
 
 @pytest.mark.slow

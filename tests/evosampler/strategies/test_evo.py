@@ -136,12 +136,17 @@ def test_distorted_objectives_are_optimized(distort):
     assert sphere_objective(optuna.trial.FixedTrial(study.best_params)) < 1.5
 
 
-def test_a_flat_objective_is_explored_and_restarts():
-    study = run_study(
-        EvoSampler(patience=20, seed=0), lambda trial: 0 * sphere_objective(trial), 40
-    )
+def test_a_flat_objective_is_explored():
+    study = run_study(EvoSampler(seed=0), lambda trial: 0 * sphere_objective(trial), 40)
     assert count_unique_params(study.trials) == 40
-    assert any(lineage(study)[number].operator == "random" for number in range(20, 40))
+
+
+@pytest.mark.parametrize(("patience", "is_restart_expected"), [(5, True), (None, False)])
+def test_stagnation_restarts_the_search(patience, is_restart_expected):
+    sampler = EvoSampler(patience=patience, seed=0)
+    study = run_study(sampler, lambda trial: max(sphere_objective(trial), 3), 40)
+    operators = [record.operator for record in lineage(study).values()]
+    assert ("random" in operators[operators.index("evo") :]) == is_restart_expected
 
 
 def test_outperforms_random_search_with_100_parameters():

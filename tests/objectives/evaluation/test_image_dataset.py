@@ -137,7 +137,7 @@ def test_table_without_header_is_read(tmp_path, label_table):
 
 def test_unrecognised_label_column_requires_target(tmp_path, label_table):
     label_table[["file"]].assign(view=["AP", "PA"] * 20).to_csv(tmp_path / "list.csv", index=False)
-    with pytest.raises(InputError, match="--target"):
+    with pytest.raises(InputError, match="«target"):
         load_dataset(tmp_path / "list.csv")
     assert load_dataset(tmp_path / "list.csv", "view", positive="ap").summary.classes == [
         "PA",

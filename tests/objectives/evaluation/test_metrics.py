@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from sklearn import metrics as reference
-
-from evohpo import InputError
-from evohpo.objectives.evaluation.calibration import fit_calibration
-from evohpo.objectives.evaluation.metrics import (
+from scoring import (
+    build_task,
     compute_metrics,
     compute_paired_difference,
     expand_binary_probabilities,
 )
+from sklearn import metrics as reference
+
+from evohpo import InputError
+from evohpo.objectives.evaluation.calibration import fit_calibration
 from evohpo.objectives.evaluation.thresholds import ThresholdRule
 from evohpo.objectives.readers.drift import check_range, summarize_range
 
@@ -105,7 +106,9 @@ def test_a_threshold_holds_on_new_samples(rule, key, expected):
         (labels, expand_binary_probabilities(special.expit(logits)))
         for labels, logits in (draw_cohort(6000, 0), draw_cohort(6000, 1))
     ]
-    threshold = ThresholdRule.parse(rule, 2, False).choose_threshold(*cohorts[0])
+    threshold = (
+        build_task(2).parse_threshold_rule(rule, is_tuned=True).choose_threshold(*cohorts[0])
+    )
     assert compute_metrics(*cohorts[1], threshold=threshold)[key] == pytest.approx(
         expected, abs=0.04
     )
@@ -113,8 +116,8 @@ def test_a_threshold_holds_on_new_samples(rule, key, expected):
 
 @pytest.mark.parametrize("rule", ["1", "90%", "recall=0.9", "sensitivity=90", "nan"])
 def test_a_bad_threshold_is_refused(rule):
-    with pytest.raises(InputError, match="--decision-threshold"):
-        ThresholdRule.parse(rule, 2, False)
+    with pytest.raises(InputError, match="«decision_threshold"):
+        ThresholdRule.parse(rule)
 
 
 def test_another_unit_is_refused_and_a_shift_is_named():

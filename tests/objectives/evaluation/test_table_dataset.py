@@ -55,23 +55,23 @@ def create_objective(tmp_path):
 @pytest.mark.parametrize("format_id", ["Z{}", "{}", "41{:03}7", "{}-x", "A-{:04}"])
 def test_patient_column_is_detected_under_any_name(create_objective, visits, format_id):
     objective = create_objective(visits.assign(akte=[format_id.format(i) for i in visits.index]))
-    assert objective.data.group_count == 80
-    assert "akte" not in objective.table.features
+    assert objective.dataset.summary.group_count == 80
+    assert "akte" not in objective.dataset.features
     assert sum(len(set(visits.index[rows])) for rows in objective.split_indices.values()) == 80
 
 
 def test_patient_column_is_detected_despite_row_id_and_name_columns(create_objective, visits):
     names = [f"name {i * 7 % 80}" for i in visits.index]
     objective = create_objective(visits.assign(id=range(ROW_COUNT), akte=visits.index, who=names))
-    assert objective.data.group_count == 80
-    assert "who" not in objective.table.features
+    assert objective.dataset.summary.group_count == 80
+    assert "who" not in objective.dataset.features
 
 
 def test_patients_are_inferred_from_sample_ids(create_objective, visits):
     objective = create_objective(
         visits.assign(id=[f"P{p}_V{n}" for n, p in enumerate(visits.index)])
     )
-    assert objective.data.group_count == 80
+    assert objective.dataset.summary.group_count == 80
 
 
 def test_column_name_alone_does_not_select_patient_column(create_objective, visits):
@@ -81,15 +81,15 @@ def test_column_name_alone_does_not_select_patient_column(create_objective, visi
         akte=visits.index,
     )
     objective = create_objective(table)
-    assert objective.data.group_count == 80
-    assert {"pt", "patient"} < set(objective.table.features)
+    assert objective.dataset.summary.group_count == 80
+    assert {"pt", "patient"} < set(objective.dataset.features)
 
 
 def test_ambiguous_numeric_group_column_requires_group(create_objective, visits, rng):
     table = visits.assign(income=rng.integers(500, 90_000, 80)[visits.index])
-    with pytest.raises(InputError, match=r"--group income .* --group none"):
+    with pytest.raises(InputError, match=r"«group='income'» .* «group='none'"):
         create_objective(table)
-    assert create_objective(table, group="none").data.group_count == ROW_COUNT
+    assert create_objective(table, group="none").dataset.summary.group_count == ROW_COUNT
 
 
 @pytest.mark.parametrize("site_count", [4, 16, 60])
@@ -97,13 +97,13 @@ def test_site_column_is_not_a_patient_column(create_objective, cohort, rng, site
     site = rng.integers(site_count, size=ROW_COUNT)
     shifted = cohort["sodium"] + rng.normal(0, 3, site_count).round()[site]
     objective = create_objective(cohort.assign(sodium=shifted, ward=[f"W{n}" for n in site]))
-    assert objective.data.group_count == ROW_COUNT
-    assert "ward" in objective.table.features
+    assert objective.dataset.summary.group_count == ROW_COUNT
+    assert "ward" in objective.dataset.features
 
 
 def test_derived_column_is_not_a_patient_column(create_objective, cohort):
     table = cohort.assign(born=2020 - cohort["years"], decade=cohort["years"] // 10)
-    assert create_objective(table).data.group_count == ROW_COUNT
+    assert create_objective(table).dataset.summary.group_count == ROW_COUNT
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_derived_column_is_not_a_patient_column(create_objective, cohort):
 def test_a_given_test_split_is_kept(create_objective, cohort, name, train, test):
     objective = create_objective(cohort.assign(**{name: [train] * 170 + [test] * 70}))
     assert objective.test_indices.tolist() == list(range(170, ROW_COUNT))
-    assert name.lower() not in objective.table.features
+    assert name.lower() not in objective.dataset.features
 
 
 def test_training_rows_of_test_patients_are_dropped(create_objective, cohort):
@@ -155,10 +155,10 @@ def test_invalid_split_column_raises_input_error(create_objective, cohort):
 )
 def test_label_leakage_requires_drop_or_keep(create_objective, cohort, rng, build_column):
     table = cohort.assign(followup=build_column(cohort["target"] == 1, rng))
-    with pytest.raises(InputError, match=r"--drop followup .* --keep followup"):
+    with pytest.raises(InputError, match=r"«drop='followup'» .* «keep='followup'"):
         create_objective(table, missing_value=["followup=none"])
-    assert "followup" in create_objective(table, keep=["Followup"]).table.features
-    assert "followup" not in create_objective(table, drop=["followup"]).table.features
+    assert "followup" in create_objective(table, keep=["Followup"]).dataset.features
+    assert "followup" not in create_objective(table, drop=["followup"]).dataset.features
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_positive_class_is_inferred_from_class_names(pair):
 )
 def test_ambiguous_class_names_require_positive(pair):
     first, second = pair.split("/")
-    with pytest.raises(InputError, match="--positive"):
+    with pytest.raises(InputError, match="«positive"):
         order_classes({first, second}, None)
     assert order_classes({first, second}, first) == [second, first]
 
@@ -203,7 +203,7 @@ def test_multiclass_target_requires_positive(create_objective, cohort):
     table = cohort.assign(target=np.arange(ROW_COUNT) % 3)
     with pytest.raises(InputError, match="3 classes"):
         create_objective(table)
-    assert create_objective(table, positive="1|2").data.positive_class == "target=1|2"
+    assert create_objective(table, positive="1|2").dataset.summary.positive_class == "target=1|2"
 
 
 @pytest.mark.parametrize(
@@ -211,13 +211,13 @@ def test_multiclass_target_requires_positive(create_objective, cohort):
 )
 def test_grades_are_categories(create_objective, cohort, grades):
     objective = create_objective(cohort.assign(grade=np.resize(grades, ROW_COUNT)))
-    assert objective.table.schema.to_json()["text_values"]["grade"] == sorted(grades)
+    assert objective.dataset.schema.to_json()["text_values"]["grade"] == sorted(grades)
 
 
 def test_quoted_thousands_separators_are_parsed(create_objective, cohort, rng):
     counts = rng.integers(20_000, 900_000, ROW_COUNT)
     table = cohort.drop(columns="height").assign(platelets=[f"{n:,}" for n in counts])
-    assert create_objective(table).table.features["platelets"].tolist() == counts.tolist()
+    assert create_objective(table).dataset.features["platelets"].tolist() == counts.tolist()
 
 
 def test_decimal_point_among_decimal_commas_raises_input_error(tmp_path, cohort):
@@ -230,14 +230,16 @@ def test_decimal_point_among_decimal_commas_raises_input_error(tmp_path, cohort)
 def test_a_row_of_units_is_not_the_header(create_objective, cohort):
     units = pd.DataFrame([["years", "y/n", "cm", "mmol/l", "mg/dl", "0/1"]], columns=list(cohort))
     assert (
-        create_objective(pd.concat([units, cohort])).data.fingerprint
-        == create_objective(cohort).data.fingerprint
+        create_objective(pd.concat([units, cohort])).dataset.summary.fingerprint
+        == create_objective(cohort).dataset.summary.fingerprint
     )
 
 
 def test_a_title_as_wide_as_the_table_is_not_its_header(create_objective, cohort):
     titled = create_objective(cohort, preamble="Registry,Ward B,2021,export,final,v2\n")
-    assert titled.data.fingerprint == create_objective(cohort).data.fingerprint
+    assert (
+        titled.dataset.summary.fingerprint == create_objective(cohort).dataset.summary.fingerprint
+    )
 
 
 @pytest.mark.parametrize("cell", ["XFD1048576", "A1048576"])

@@ -1,23 +1,26 @@
 """The baselines, and the verdict on a model against them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-
-from evohpo.cli.reporting.scores import format_verdict
-from evohpo.objectives.base import Baseline, Predictions, Samples
-from evohpo.objectives.evaluation.assessment import assess_predictions
-from evohpo.objectives.evaluation.baselines import BaselineTask
-from evohpo.objectives.evaluation.intervals import estimate_proportion
-from evohpo.objectives.evaluation.metrics import (
+from scoring import (
+    build_task,
     compute_losses,
     compute_metrics,
     expand_binary_probabilities,
 )
+
+from evohpo.cli.reporting.scores import format_verdict
+from evohpo.objectives.base import Samples
+from evohpo.objectives.evaluation.assessment import Predictions, assess_predictions
+from evohpo.objectives.evaluation.baselines import BaselineSetup
+from evohpo.objectives.evaluation.intervals import estimate_proportion
 from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 from evohpo.objectives.evaluation.table_splits import split_table
-from evohpo.objectives.evaluation.thresholds import ThresholdRule
+from evohpo.objectives.evaluation.task import Predicted
 from evohpo.objectives.readers.table_dataset import load_table
 
 
@@ -25,16 +28,22 @@ def assess_logits(labels, model, baseline, prevalence=0.3):
     rows = np.arange(len(labels))
     model, baseline = (expand_binary_probabilities(special.expit(x)) for x in (model, baseline))
     constant = expand_binary_probabilities(np.full(len(rows), prevalence))
-    predictions = Predictions(rows, model, 0.5, {"linear": Baseline(baseline)}, constant)
-    return assess_predictions(Samples([], [], labels, rows, []), predictions) | {"looks": 1}
+    predictions = Predictions(rows, model, 0.5, {"linear": Predicted(baseline)}, constant)
+    samples = Samples([], [], labels, rows >= 0, rows, [])
+    return vars(assess_predictions(build_task(2), samples, predictions))
+
+
+def format_sentence(assessment):
+    result = SimpleNamespace(**assessment, looks=1)
+    return format_verdict(SimpleNamespace(result=result, task=build_task(2)))[1]
 
 
 def fit_baselines(frame, threshold=None):
     table = load_table(frame)
-    splits, class_count = split_table(table, 0), len(table.summary.classes)
-    rule = ThresholdRule.parse(threshold, class_count, is_paper=False)
-    task = BaselineTask(table.labels, class_count, splits.trial_folds, splits.test, rule)
-    return task, fit_table_baselines(table, task, seed=0)
+    splits, task = split_table(table, 0), build_task(len(table.summary.classes))
+    rule = task.parse_threshold_rule(threshold, is_tuned=True)
+    setup = BaselineSetup(task, table.labels, splits.trial_folds, splits.test, rule)
+    return setup, fit_table_baselines(table, setup, seed=0)
 
 
 def test_random_labels_are_seldom_better_even_against_a_bad_baseline():
@@ -64,7 +73,7 @@ def test_verdict_sentence(size, model_noise, baseline_noise, expected):
     summary = assess_logits(
         labels, logits + model_noise * noise[0], logits + baseline_noise * noise[1]
     )
-    assert expected in format_verdict(summary)[1]
+    assert expected in format_sentence(summary)
 
 
 def test_clear_loss_in_auc_decides_beside_a_log_loss_within_noise():
@@ -74,15 +83,15 @@ def test_clear_loss_in_auc_decides_beside_a_log_loss_within_noise():
     summary = assess_logits(labels, 0.6 * (logits + rng.normal(0, 1.3, 400)), 2.5 * logits)
     low, high = summary["difference"]["log_loss"]["interval"]
     assert low < 0 < high
-    assert "By AUC, the model is worse" in format_verdict(summary)[1]
+    assert "By AUC, the model is worse" in format_sentence(summary)
 
 
 def test_baselines_on_random_labels_are_no_worse_than_the_prevalence():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(500, 60))).assign(target=(rng.random(500) < 0.3) * 1)
-    task, baselines = fit_baselines(frame)
-    labels = task.labels[task.test]
-    constant_loss = compute_losses(labels, task.predict_constant()).mean()
+    setup, baselines = fit_baselines(frame)
+    labels = setup.labels[setup.test]
+    constant_loss = compute_losses(labels, setup.predict_constant()).mean()
     assert (
         compute_losses(labels, baselines["logistic regression"].outputs).mean()
         < 1.02 * constant_loss
@@ -102,11 +111,13 @@ def test_baselines_tell_a_code_from_a_gap_and_follow_the_threshold_rule():
             "target": (rng.random(1200) < np.choose(kinds, [0.8, 0.1, 0.4, 0.4])) * 1,
         }
     )
-    task, baselines = fit_baselines(frame, "sensitivity=0.9")
+    setup, baselines = fit_baselines(frame, "sensitivity=0.9")
     for baseline in baselines.values():
-        risks = pd.Series(baseline.outputs[:, 1]).groupby(kinds[task.test]).mean()
+        risks = pd.Series(baseline.outputs[:, 1]).groupby(kinds[setup.test]).mean()
         assert risks.tolist() == pytest.approx([0.8, 0.1, 0.4, 0.4], abs=0.08)
-        scores = compute_metrics(task.labels[task.test], baseline.outputs, None, baseline.threshold)
+        scores = compute_metrics(
+            setup.labels[setup.test], baseline.outputs, None, baseline.threshold
+        )
         assert scores["sensitivity"] == pytest.approx(0.9, abs=0.07)
 
 

@@ -15,6 +15,7 @@ from evohpo.objectives.readers import image_sources
 from evohpo.objectives.readers.groups import subsample_indices
 from evohpo.objectives.readers.pixels import decode_image, decode_images
 from evohpo.objectives.xray import XrayObjective
+from evohpo.objectives.xray.prediction import ImageModel
 
 GRADIENT_IMAGE = (np.add.outer(np.arange(48) * 4, np.arange(64)) * 255 // 251).astype(np.uint8)
 
@@ -74,7 +75,7 @@ def create_objective(data, **options):
 
 
 def get_names_by_split(objective):
-    names = objective.samples.names
+    names = objective.dataset.samples.names
     return [[names[index] for index in indices] for indices in objective.split_indices.values()]
 
 
@@ -83,12 +84,15 @@ def test_non_image_files_are_ignored_and_a_copy_joins_its_original(image_directo
     for extra_file in (".DS_Store", "ill/._0.png", "ill/Thumbs.db", "well/notes.txt"):
         (image_directory / extra_file).write_bytes(b"\0junk")
     with_extra_files = create_objective(image_directory)
-    assert (with_extra_files.data.rows, with_extra_files.data.classes) == (60, ["well", "ill"])
+    assert (with_extra_files.dataset.summary.rows, with_extra_files.dataset.summary.classes) == (
+        60,
+        ["well", "ill"],
+    )
     assert get_names_by_split(with_extra_files) == get_names_by_split(expected)
-    assert with_extra_files.data.fingerprint == expected.data.fingerprint
+    assert with_extra_files.dataset.summary.fingerprint == expected.dataset.summary.fingerprint
     shutil.copy(image_directory / "ill/3.png", image_directory / "ill/z_copy.png")
-    with_copy = create_objective(image_directory).data
-    assert (with_copy.rows, with_copy.group_count) == (61, expected.data.group_count)
+    with_copy = create_objective(image_directory).dataset.summary
+    assert (with_copy.rows, with_copy.group_count) == (61, expected.dataset.summary.group_count)
 
 
 @pytest.mark.parametrize(("column", "options"), [("Patient ID", {}), ("who", {"group": "who"})])
@@ -130,7 +134,7 @@ def test_kaggle_layout_is_read(tmp_path):
     )
     (tmp_path / "sample_submission.csv").write_text("id,infection\n0,0\n1,0\n")
     for data in (tmp_path, tmp_path / "y_train.csv"):
-        images = create_objective(data).samples
+        images = create_objective(data).dataset.samples
         assert dict(zip(images.names, images.labels, strict=True)) == {
             f"train/{n}.png": n % 2 for n in range(40)
         }
@@ -145,14 +149,17 @@ def test_conflict_between_table_and_class_directories_requires_target(image_dire
         (image_directory / f"{name}.csv").write_text(f"file,{header}\n{rows}")
         with pytest.raises(InputError, match=expected_message):
             create_objective(image_directory)
-        assert create_objective(image_directory, target=header).data.classes == ["0", "1"]
+        assert create_objective(image_directory, target=header).dataset.summary.classes == [
+            "0",
+            "1",
+        ]
 
 
 def test_row_number_column_is_not_the_file_column(tmp_path):
     write_images(tmp_path, range(40))
     rows = "".join(f"{n},{39 - n}.png,{n % 2}\n" for n in range(40))
     (tmp_path / "labels.csv").write_text(f"number,filename,label\n{rows}")
-    samples = create_objective(tmp_path).samples
+    samples = create_objective(tmp_path).dataset.samples
     assert (samples.names[0], samples.labels[0]) == ("39.png", 0)
 
 
@@ -180,9 +187,9 @@ def test_default_data_is_cached_and_its_checksum_verified(tmp_path, monkeypatch)
         monkeypatch.setattr(image_sources, "PNEUMONIA_CHECKSUM", f"md5:{digest}")
         assert list(map(len, get_names_by_split(create_objective(None)))) == [20, 6, 8]
         server.shutdown()
-    assert "not COVID-19" in create_objective(None).data.source
+    assert "not COVID-19" in create_objective(None).dataset.summary.source
     shutil.rmtree(tmp_path / "cache")
-    with pytest.raises(InputError, match="--data phantom"):
+    with pytest.raises(InputError, match="«data='phantom'"):
         create_objective(None)
 
 
@@ -220,7 +227,7 @@ def test_dataset_exceeding_memory_is_rejected_before_decoding():
 
 def test_normal_class_is_negative(image_directory):
     (image_directory / "well").rename(image_directory / "normal")
-    assert create_objective(image_directory).data.classes == ["normal", "ill"]
+    assert create_objective(image_directory).dataset.summary.classes == ["normal", "ill"]
 
 
 def test_subsample_indices_preserves_rare_class():
@@ -238,7 +245,10 @@ def test_labels_are_case_insensitive(image_directory):
         for n in range(30)
     )
     (image_directory / "labels.csv").write_text(f"file,label\n{rows}")
-    assert sorted(create_objective(image_directory / "labels.csv").data.classes) == ["ill", "well"]
+    assert sorted(create_objective(image_directory / "labels.csv").dataset.summary.classes) == [
+        "ill",
+        "well",
+    ]
 
 
 def test_unknown_split_name_raises_input_error(image_directory):
@@ -258,12 +268,12 @@ def test_predict_matches_classes_case_insensitively_and_in_default_archive(
     objective = create_objective(image_directory, epochs=1)
     model = objective.fit_final(optuna.create_study().ask(objective.space).params, output_directory)
     (image_directory / "pneumonia").rename(image_directory / "Pneumonia")
-    result = objective.predict(model, image_directory, None, None)
+    result = ImageModel(model).predict(image_directory)
     assert result.samples.labels.tolist() == [1] * 30 + [0] * 30
     arrays = {"images": np.zeros((2, 16, 16), np.uint8), "labels": np.array([0, 1])}
     np.savez(
         output_directory / "set.npz",
         **{f"{s}_{n}": a for s in ("train", "val", "test") for n, a in arrays.items()},
     )
-    result = objective.predict(model, output_directory / "set.npz", None, None)
+    result = ImageModel(model).predict(output_directory / "set.npz")
     assert result.samples.labels.tolist() == [0, 1] * 3

@@ -115,16 +115,16 @@ def test_dropped_column_never_becomes_the_patient(cohort, rng):
     table = load_table(frame, drop=["os_months", "pfs_months"])
     assert (table.schema.patient_column, table.summary.group_count) == (None, SIZE)
     visits = cohort.assign(patient_id=np.arange(SIZE) // 4)
-    with pytest.raises(InputError, match=r"--group patient_id .* --group none"):
+    with pytest.raises(InputError, match=r"«group='patient_id'» .* «group='none'"):
         load_table(visits, drop=["patient_id"])
     assert load_table(visits, drop=["patient_id"], group="none").summary.group_count == SIZE
 
 
 def test_num_is_heart_disease_only_in_a_uci_table(cohort):
     frame = cohort.drop(columns="target").assign(num=np.arange(SIZE) % 5)
-    with pytest.raises(InputError, match="--target"):
+    with pytest.raises(InputError, match="«target"):
         inspect_data("table", data=frame)
-    with pytest.raises(InputError, match="--task multiclass"):
+    with pytest.raises(InputError, match="«task='multiclass'"):
         inspect_data("table", data=frame, target="num")
 
 
@@ -226,7 +226,7 @@ def test_duration_known_at_baseline_raises_no_question(cohort, rng):
 def test_censored_target_is_asked_about(cohort, rng):
     times, events = draw_follow_up(rng)
     frame = cohort.drop(columns="target").assign(time=times, status=events)
-    with pytest.raises(InputError, match=r"censored.*--keep time"):
+    with pytest.raises(InputError, match=r"censored.*«keep='time'"):
         load_table(frame, target="time")
     assert load_table(frame, target="time", keep=["time"]).summary.task == "regression"
 
@@ -263,7 +263,7 @@ def test_all_questions_come_at_once_with_options_to_paste(cohort, rng):
     )
     with pytest.raises(InputError, match="4 questions") as raised:
         inspect_data("table", data=frame)
-    for option in ["--positive", "--drop 'follow_up_(d)'", "--drop cause", "'creat=not done'"]:
+    for option in ["«positive", "«drop='follow_up_(d)'", "«drop='cause'", "'creat=not done'"]:
         assert option in str(raised.value)
     answers = {"drop": ["follow_up_(d)", "cause"], "missing_value": ["creat=not done"]}
     assert inspect_data("table", data=frame, positive="B", **answers).rows == SIZE
@@ -295,7 +295,7 @@ def test_new_data_in_another_unit_is_refused(cohort):
 
 def test_keep_reads_words_among_numbers_as_categories(cohort):
     frame = cohort.assign(creat=["ND", "<LOD", *cohort["creat"][2:]])
-    with pytest.raises(InputError, match="--keep creat if such words are results"):
+    with pytest.raises(InputError, match="«keep='creat'» if such words are results"):
         load_table(frame)
     table = load_table(frame, keep=["creat"])
     expected = [[np.nan, 1], [np.nan, 0], [cohort["creat"][2], np.nan]]
@@ -304,5 +304,5 @@ def test_keep_reads_words_among_numbers_as_categories(cohort):
 
 
 def test_spellings_of_yes_and_no_are_asked_about(cohort):
-    with pytest.raises(InputError, match=r"--positive 'y\|yes'"):
+    with pytest.raises(InputError, match=r"«positive='y\|yes'"):
         load_table(cohort.assign(target=np.resize(["Yes", "Y", "No", "N"], SIZE)))

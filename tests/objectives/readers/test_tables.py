@@ -1,14 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-
-from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.intervals import estimate_mean
-from evohpo.objectives.evaluation.metrics import (
+from scoring import (
     compute_metrics,
     compute_paired_difference,
     expand_binary_probabilities,
 )
+
+from evohpo.objectives.errors import InputError
+from evohpo.objectives.evaluation.intervals import estimate_mean
 from evohpo.objectives.heart import HeartObjective
 from evohpo.objectives.heart.uci import CLEVELAND, UciConventions
 from evohpo.objectives.readers.table_dataset import load_table
@@ -86,15 +86,15 @@ def test_file_variants_have_the_same_fingerprint(load_contents, variant):
 
 def test_uci_file_without_header_is_recognised(load_contents):
     table = load_contents(pd.read_csv(CLEVELAND, dtype=float).to_csv(index=False, header=False))
-    assert table.summary.fingerprint == HeartObjective().data.fingerprint
+    assert table.summary.fingerprint == HeartObjective().dataset.summary.fingerprint
 
 
 @pytest.mark.parametrize(
     ("table", "options", "expected_message"),
     [
-        (REFERENCE_TABLE.rename(columns={"target": "died"}), {}, "--target one of: died"),
+        (REFERENCE_TABLE.rename(columns={"target": "died"}), {}, "«target» one of: died"),
         (REFERENCE_TABLE.assign(label=REFERENCE_TABLE["target"]), {}, "target, label"),
-        (REFERENCE_TABLE, {"target": "pain", "task": "binary"}, "--positive"),
+        (REFERENCE_TABLE, {"target": "pain", "task": "binary"}, "«positive"),
         (REFERENCE_TABLE, {"positive": "7"}, "0, 1"),
         (REFERENCE_TABLE, {"drop": ["aeg"]}, "age"),
         (REFERENCE_TABLE.assign(age=["old", *range(59)]), {}, "Line 2, column 'age': 'old'"),
@@ -142,7 +142,7 @@ def test_no_patient_spans_two_splits(tmp_path, column, options):
     patient_ids = np.arange(60) % 20
     REFERENCE_TABLE.assign(**{column: patient_ids}).to_csv(tmp_path / "visits.csv", index=False)
     objective = HeartObjective(data=tmp_path / "visits.csv", **options)
-    assert column.lower() not in objective.table.features
+    assert column.lower() not in objective.dataset.features
     patients_by_split = [set(patient_ids[rows]) for rows in objective.split_indices.values()]
     assert sum(map(len, patients_by_split)) == 20
 

@@ -9,11 +9,11 @@ import numpy as np
 import optuna
 import pandas as pd
 import pytest
+from scoring import build_task, compute_metrics, expand_binary_probabilities
 
-from evohpo.objectives.evaluation.metrics import compute_metrics, expand_binary_probabilities
 from evohpo.objectives.heart import HeartObjective
 from evohpo.objectives.tabular import network
-from evohpo.objectives.tabular.tasks import Task
+from evohpo.objectives.tabular.cross_validation import TrainingResult, select_members
 from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 
 PARAMS = {
@@ -51,7 +51,7 @@ def run_trial(objective, **overrides):
 )
 def test_three_trainer_steps_match_keras_fit(optimizer, activation, class_count):
     params = PARAMS | {"optimizer": optimizer, "activation": activation, "dropout": 0.0}
-    rng, task = np.random.default_rng(0), Task(class_count)
+    rng, task = np.random.default_rng(0), build_task(class_count or 0)
     features = rng.normal(size=(42, 6)).astype("float32")
     targets = task.encode_targets(rng.integers(class_count or 5, size=42))
     model, rows = network.build_network(params, 0, task), FoldRows(np.arange(42).reshape(2, 21))
@@ -67,7 +67,8 @@ def test_three_trainer_steps_match_keras_fit(optimizer, activation, class_count)
     trainer.train_epoch(batch_size=8, shuffle=False)
     trainer.average_and_predict(rows, rate=1.0)
 
-    model.compile(network.build_optimizer(params), task.keras_loss, run_eagerly=True)
+    loss = task.keras_loss.removeprefix("sparse_")  # These targets are one-hot.
+    model.compile(network.build_optimizer(params), loss, run_eagerly=True)
     model.fit(features[21:], targets[21:], batch_size=8, shuffle=False, verbose=0)
     assert np.abs(model.get_weights()[-1] - initial_weights[-1]).max() > 1e-5
     for actual, expected in zip(get_second_fold(), model.get_weights(), strict=True):
@@ -75,7 +76,7 @@ def test_three_trainer_steps_match_keras_fit(optimizer, activation, class_count)
 
 
 def test_cleveland_class_counts_and_split_sizes(objective):
-    labels = objective.table.labels
+    labels = objective.dataset.labels
     assert np.bincount(labels).tolist() == [160, 137]
     assert np.bincount(labels[objective.test_indices]).tolist() == [32, 28]
     held_out = np.concatenate([indices for _, indices in objective.folds])
@@ -96,10 +97,10 @@ def test_score_depends_only_on_params(objective):
 
 def test_test_split_affects_neither_score_nor_model(objective, tmp_path):
     corrupted = HeartObjective()
-    corrupted.table.features.iloc[corrupted.test_indices] = 1e6
-    corrupted_labels = corrupted.table.labels.copy()
+    corrupted.dataset.features.iloc[corrupted.test_indices] = 1e6
+    corrupted_labels = corrupted.dataset.labels.copy()
     corrupted_labels[corrupted.test_indices] = 1
-    object.__setattr__(corrupted.table, "labels", corrupted_labels)
+    object.__setattr__(corrupted.dataset, "labels", corrupted_labels)
     assert run_trial(corrupted).value == run_trial(objective).value
     expected = objective.test(objective.fit_final(PARAMS, tmp_path)).model
     actual = objective.test(corrupted.fit_final(PARAMS, tmp_path)).model
@@ -125,9 +126,9 @@ def test_paper_model_reproduces_trial_value(tmp_path):
     model = keras.models.load_model(paper_objective.fit_final(trial.params, tmp_path))
     indices = paper_objective.folds[0][1]
     probabilities = expand_binary_probabilities(
-        model(paper_objective.table.features.to_numpy()[indices])
+        model(paper_objective.dataset.features.to_numpy()[indices])
     )
-    log_loss = compute_metrics(paper_objective.table.labels[indices], probabilities)["log_loss"]
+    log_loss = compute_metrics(paper_objective.dataset.labels[indices], probabilities)["log_loss"]
     assert log_loss == pytest.approx(trial.value, abs=1e-5)
 
 
@@ -142,7 +143,7 @@ def test_large_table_uses_fewer_folds_in_trials_than_in_final_model(tmp_path):
         ]
         == 2
     )
-    assert "2 of the 5 folds" in large_objective.data.notes[-1]
+    assert "2 of the 5 folds" in large_objective.dataset.summary.notes[-1]
     model = keras.models.load_model(
         large_objective.fit_final(PARAMS | {"batch_size": 256}, tmp_path)
     )
@@ -152,7 +153,7 @@ def test_large_table_uses_fewer_folds_in_trials_than_in_final_model(tmp_path):
 @pytest.mark.slow
 def test_saved_model_predicts_raw_values_without_evohpo(objective, tmp_path):
     path = objective.fit_final(PARAMS, tmp_path)
-    row = objective.table.features.iloc[objective.test_indices[0]].tolist()
+    row = objective.dataset.features.iloc[objective.test_indices[0]].tolist()
     script = (
         f"import keras, numpy; model = keras.models.load_model({str(path)!r});"
         f"print(model.predict(numpy.array([{row}]), verbose=0)[0, 0])"
@@ -169,3 +170,14 @@ def test_metrics_match_hand_computed_values():
     assert result["paper_accuracy"] == pytest.approx((0.9 + 0.4 + 0.8 + 0.55) / 4)
     assert result["log_loss"] == pytest.approx(-math.log(0.9 * 0.4 * 0.8 * 0.55) / 4)
     assert result["accuracy_interval"] == pytest.approx([0.3006, 0.9544], abs=1e-4)
+
+
+def test_ensemble_selection_averages_complementary_members_and_skips_a_poor_one():
+    labels, errors = np.zeros(4), np.array([[1.0], [-1], [1], [-1]])
+    results = [
+        TrainingResult(0, network.Member(name, []), outputs)
+        for name, outputs in [("first", errors), ("poor", errors + 9), ("opposite", -errors)]
+    ]
+    members, outputs = select_members(results, labels, build_task(0))
+    assert [(m.activation, m.share) for m in members] == [("first", 0.5), ("opposite", 0.5)]
+    assert not outputs.any()

@@ -1,21 +1,94 @@
-"""Signs that a study's parameters do not do what the user expects."""
+"""Signs that a study's ranges or parameters do not do what the user expects."""
 
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
+import numpy as np
+import optuna
+from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from evosampler._core.sources import Source
-from evosampler._importance import estimate_importances
-from evosampler._optuna.private import contains, get_enqueued_params
-from evosampler._optuna.reevaluations import is_reevaluation
-from evosampler._optuna.trials import get_search_space
+from evohpo.cli.studies.selection import rank_trials
+from evosampler.analysis import (
+    SourceList,
+    contains,
+    estimate_importances,
+    get_enqueued_params,
+    get_search_space,
+    is_reevaluation,
+)
 
+MIN_TRIALS, MIN_VALUES = 10, 4
+MIN_TOP_COUNT, MAX_TOP_COUNT = 3, 10
+# Within this fraction of its range, a value is at the bound.
+BOUND_MARGIN = 0.05
+# Good trials must lie nearer the bound than bad ones, or the parameter may just not matter.
+MIN_RANK_CORRELATION = 0.25
+LOG_WIDENING_FACTOR = 10
 MIN_EQUAL_PAIRS = 2
 # A model of the scores gives an unused parameter a smaller share of their variance than this.
 MAX_INEFFECTIVE_SHARE = 1e-5
 MAX_COMPARED_TRIALS = 1000
+
+
+class ReachedBound(NamedTuple):
+    parameter: str
+    # "low" or "high".
+    bound: str
+    value: float
+    suggestion: float | None
+
+
+def find_reached_bounds(study: optuna.Study) -> Iterator[ReachedBound]:
+    ranked = rank_trials(study) if len(study.directions) == 1 else []
+    if len(ranked) < MIN_TRIALS:
+        return
+    for name, distribution in ranked[0].distributions.items():
+        if isinstance(distribution, FloatDistribution | IntDistribution) and _is_wide(distribution):
+            trials = [trial for trial in ranked if name in trial.params]
+            if side := _find_side(trials, name, distribution):
+                yield ReachedBound(
+                    name, side, getattr(distribution, side), _widen_bound(distribution, side)
+                )
+
+
+def _is_wide(distribution: FloatDistribution | IntDistribution) -> bool:
+    span = distribution.high - distribution.low
+    return span > 0 and span >= (MIN_VALUES - 1) * (distribution.step or 0)
+
+
+def _find_side(
+    ranked: list[FrozenTrial], name: str, distribution: FloatDistribution | IntDistribution
+) -> str | None:
+    values = np.array(
+        [distribution.low, distribution.high, *(t.params[name] for t in ranked)], float
+    )
+    values = np.log(values) if distribution.log else values
+    positions = (values[2:] - values[0]) / (values[1] - values[0])
+    top_count = np.clip(len(ranked) // 10, MIN_TOP_COUNT, MAX_TOP_COUNT)
+    if len(ranked) < MIN_TRIALS or ranked[0].value == ranked[-1].value or not np.ptp(positions):
+        return None
+    for side, distances in [("low", positions), ("high", 1 - positions)]:
+        is_at_bound = distances[:top_count] <= BOUND_MARGIN
+        is_clustered = is_at_bound[0] and is_at_bound.mean() > 0.6
+        if is_clustered and np.corrcoef(distances, range(len(ranked)))[0, 1] > MIN_RANK_CORRELATION:
+            return side
+    return None
+
+
+def _widen_bound(distribution: FloatDistribution | IntDistribution, side: str) -> float | None:
+    """None where a wider range would change the parameter's sign."""
+    low, high, is_integer = distribution.low, distribution.high, isinstance(distribution.low, int)
+    factor = min(high / low, LOG_WIDENING_FACTOR) if distribution.log else LOG_WIDENING_FACTOR
+    if side == "high":
+        bound = high * factor if distribution.log else 2 * high - low
+    elif distribution.log or 0 < low <= high - low:
+        bound = max(low // factor, 1) if is_integer else low / factor
+    else:
+        bound = 2 * low - high if low else low
+    return None if bound == low else round(bound) if is_integer else float(f"{bound:.6g}")
 
 
 def count_tied_trials(trials: Sequence[FrozenTrial]) -> int:
@@ -68,7 +141,7 @@ def describe_enqueued_params(trial: FrozenTrial) -> Iterator[str]:
             )
 
 
-def describe_warm_start(sources: Sequence[Source], names: Collection[str]) -> Iterator[str]:
+def describe_warm_start(sources: SourceList, names: Collection[str]) -> Iterator[str]:
     """`names` are the study's own parameters."""
     source_names = {name for source in sources for params in source["params"] for name in params}
     for name in sorted(source_names.difference(names)):

@@ -1,18 +1,37 @@
-"""A callback that stores a running study's evolution figures for the dashboard."""
+"""What a study stores for the dashboard: its answer in sentences, and its evolution figures."""
 
 import time
 
 import optuna
 
-from evohpo.cli.common.documents import format_json
 from evohpo.cli.common.events import Event, TrialFinished, TrialsEnded, TrialsStarted
+from evohpo.cli.common.files import format_json
+from evohpo.cli.reporting.scores import format_main_scores, format_verdict
+from evohpo.cli.reporting.summary import format_params, format_recommendation
 from evohpo.cli.studies.optuna_private import save_dashboard_figure
+from evohpo.cli.studies.summary import StudySummary
 from evosampler import is_interrupted, trial_lineage
-from evosampler._figures import Figure, build_generations_figure, build_sigma_figure
+from evosampler.plots import Figure, build_generations_figure, build_sigma_figure
 
+KEY_PREFIX = "evohpo: "
 UPDATE_INTERVAL_SECONDS = 60
 RECENT_TRIAL_COUNT = 50
 TRANSPARENT = "rgba(0,0,0,0)"
+
+
+def build_dashboard_attributes(summary: StudySummary) -> dict[str, str]:
+    texts = {}
+    if model := summary.model:
+        differences, *verdicts = format_verdict(model)
+        baseline = model.result.baseline
+        texts["verdict"] = " ".join(verdicts)
+        texts["model"] = format_main_scores(model.task, model.result.test)
+        texts["baseline"] = f"{baseline['name']}. {format_main_scores(model.task, baseline)}"
+        texts["difference"] = differences
+    if summary.recommended and not summary.front:
+        texts["recommendation"] = format_recommendation(summary)
+        texts["settings"] = format_params(summary.recommended.params)
+    return {f"{KEY_PREFIX}{key}": text for key, text in texts.items()}
 
 
 class DashboardFigures:

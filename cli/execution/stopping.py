@@ -1,7 +1,11 @@
-"""When failed trials end a study early."""
+"""When a study starts no more trials: its budget, and its failures."""
 
 import re
 from dataclasses import dataclass, field
+
+from evohpo.cli.common.directions import get_loss_sign
+from evohpo.cli.common.registry import MAX_TRIALS
+from evohpo.cli.studies.progress import TrialCounts
 
 # With no success so far. A sixth of a space may be valid, as under a < b < c, so errors that
 # can depend on the parameters get more trials.
@@ -12,6 +16,46 @@ SYSTEMATIC_ERROR = re.compile(
     r"|ValueError: The objective returned"
     r"|The command (printed no value|exited with code 2:)"
 )
+
+
+@dataclass(frozen=True)
+class Budget:
+    # None where the timeout alone is the budget.
+    trial_limit: int | None
+    timeout: float | None
+    trial_timeout: float | None
+    max_stagnation_trials: int | None = None
+    stop_value: float | None = None
+    # The `cost_budget` that the user has given the sampler.
+    cost_limit: float | None = None
+
+    @property
+    def total(self) -> int:
+        return self.trial_limit or MAX_TRIALS
+
+    @property
+    def depends_on_values(self) -> bool:
+        return (self.max_stagnation_trials, self.stop_value, self.cost_limit) != (None, None, None)
+
+    def is_spent(self, counts: TrialCounts) -> bool:
+        """Whether the study has its total of trials, and none is running."""
+        return counts.finished_count >= self.total and not counts.running
+
+    def get_stop_reason(self, counts: TrialCounts) -> str | None:
+        """The reason that the trials so far give, as the `stop_reason` of `study --json`."""
+        if self.stop_value is not None and (best := counts.best_trial):
+            sign = get_loss_sign(counts.study.direction)
+            if sign * best.values[0] <= sign * self.stop_value:
+                return "stop_value"
+        if counts.finished_count >= self.total:
+            return "trials"
+        if self.cost_limit and counts.spent_cost + counts.lowest_cost > self.cost_limit * (
+            1 + 1e-9
+        ):
+            return "cost_budget"
+        if self.max_stagnation_trials and counts.stagnant_count >= self.max_stagnation_trials:
+            return "stagnation"
+        return None if counts.untried_count else "exhausted"
 
 
 @dataclass

@@ -1,17 +1,18 @@
-"""Counting a study's trials incrementally, without reading a finished one twice."""
+"""How far a study has come: its trials' counts and costs, and when they ran."""
 
+import bisect
+import math
 from collections.abc import Callable
+from itertools import groupby
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from evohpo.cli.studies.attributes import read_settings
 from evohpo.cli.studies.finite_space import FiniteSpace
+from evohpo.cli.studies.records import require_settings
 from evohpo.cli.studies.selection import get_current_space
 from evosampler import is_interrupted
-from evosampler._optuna.reevaluations import is_reevaluation
-from evosampler._optuna.trials import get_cost
-from evosampler._recommendation import select_best_trials
+from evosampler.analysis import get_cost, is_reevaluation, select_best_trials
 
 STATE_NAMES = {
     TrialState.COMPLETE: "complete",
@@ -39,9 +40,9 @@ class TrialCounts:
     def __init__(self, study: optuna.Study, is_reevaluating: bool = False) -> None:
         """It counts either the search's trials, or the re-evaluations."""
         self.study, self.is_reevaluating = study, is_reevaluating
-        settings = read_settings(study)
-        self._failures_counted_from = settings["failures_counted_from"]
-        self._space_start = settings["space_start"]
+        settings = require_settings(study)
+        self._failures_counted_from = settings.failures_counted_from
+        self._space_start = settings.space_start
         self._space = get_current_space(study)
         self._finite_space = FiniteSpace()
         self._has_trial_in_current_space = False
@@ -50,6 +51,8 @@ class TrialCounts:
         # The trials that count towards the study's total.
         self.finished_count = 0
         self.spent_cost = self.spent_seconds = self.shortest_seconds = 0.0
+        # Of a complete trial.
+        self.lowest_cost = 0.0
         self.has_success = is_reevaluating
         self.has_params = False
         self.running: list[FrozenTrial] = []
@@ -104,6 +107,7 @@ class TrialCounts:
             seconds = trial.duration.total_seconds() if trial.duration else 0
             self.spent_seconds += seconds
             if trial.state is TrialState.COMPLETE:
+                self.lowest_cost = min(self.lowest_cost or math.inf, get_cost(trial))
                 self.shortest_seconds = min(self.shortest_seconds or seconds, seconds)
             self.has_params |= bool(trial.params)
             self._has_trial_in_current_space |= trial.number >= self._space_start
@@ -116,3 +120,20 @@ class TrialCounts:
             self.stagnant_count = sum(trial.number > last_improvement for trial in trials)
         elif self._front:
             self.stagnant_count += len(trials)
+
+
+def get_trial_times(study: optuna.Study) -> list[tuple[FrozenTrial, float, float]]:
+    """Return each finished trial, with the seconds at which it started and ended."""
+    run_starts = require_settings(study).run_starts
+    trials = [t for t in study.get_trials(deepcopy=False) if t.state.is_finished()]
+    times: list[tuple[FrozenTrial, float, float]] = []
+    offset = 0.0
+    for _, run in groupby(trials, key=lambda trial: bisect.bisect(run_starts, trial.number)):
+        origin = None
+        for trial in run:
+            if trial.datetime_start and trial.datetime_complete:
+                start = trial.datetime_start.timestamp()
+                origin = start - offset if origin is None else origin
+                times.append((trial, start - origin, trial.datetime_complete.timestamp() - origin))
+        offset = max((end for _, _, end in times), default=0)
+    return times
