@@ -70,5 +70,5 @@ class EvoPruner(BasePruner):
         history = self._history
         history.sync(study, trial.number)
         with suppress(np.linalg.LinAlgError, FloatingPointError), configure_numerics():
-            return should_prune(curve, get_used_params(trial), history.comparable, history.genome)
+            return should_prune(curve, get_used_params(trial), history.current_space_trials, history.genome)
         return False

@@ -93,7 +93,7 @@ class History(Generic[State]):
         return self._states[-1]
 
     @property
-    def comparable(self) -> list[Individual]:
+    def current_space_trials(self) -> list[Individual]:
         """The finished trials since the space last gained or lost a parameter."""
         start = bisect.bisect_left(self.finished, self._restart_number or 0, key=lambda i: i.number)
         return self.finished[start:]

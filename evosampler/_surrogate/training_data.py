@@ -22,7 +22,7 @@ from evosampler._surrogate.transfer import Transfer, WarmStart
 
 # An objective's index, or what else is modeled.
 Output = int | Literal["constraints", "failure", "cost"]
-# A trial that takes no measurable time still costs this fraction of the dearest.
+# A trial that takes no measurable time still costs this fraction of the highest cost.
 MIN_COST_FRACTION = 1e-6
 # A high outlier is this many times further from the best than any ordinary loss is.
 # Among few trials such a gap arises by chance, so the factor starts higher.

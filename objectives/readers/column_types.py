@@ -99,7 +99,7 @@ def infer_inputs(cells: pd.Series, is_categorical: bool, keeps_words: bool = Fal
     bound_count, exact_count = np.count_nonzero(directions), np.sum(is_number & (directions == 0))
     # Grades such as 0, 1+ and 2+, and bands such as <50 and >=50, are categories.
     has_grades = bound_count >= exact_count and len(distinct) <= MAX_GRADE_COUNT
-    if has_grades or not (is_number.all() or _has_stray_text(cells, distinct, is_number)):
+    if has_grades or not (is_number.all() or _has_non_numeric_cells(cells, distinct, is_number)):
         return [_build_category_input(cells)]
     words = sorted(set(distinct[~is_number].str.casefold())) if keeps_words else []
     words = words if len(words) <= MAX_UNPOOLED_LEVELS else []
@@ -110,7 +110,7 @@ def infer_inputs(cells: pd.Series, is_categorical: bool, keeps_words: bool = Fal
     ]
 
 
-def _has_stray_text(cells: pd.Series, distinct: pd.Index, is_number: np.ndarray) -> bool:
+def _has_non_numeric_cells(cells: pd.Series, distinct: pd.Index, is_number: np.ndarray) -> bool:
     """Whether the column is a measurement with a few bad cells, not a set of categories."""
     words = distinct[~is_number]
     if len(words) > 1 and words.str.fullmatch(LETTER_CODE).all():
