@@ -1,4 +1,4 @@
-"""What must work with the base dependencies alone, also at their lowest versions."""
+"""Features that must work with the base dependencies alone, also at their lowest versions."""
 
 import subprocess
 import sys
@@ -15,7 +15,7 @@ def run_command(directory, *arguments):
 
 
 @pytest.mark.parametrize("command", ["study", "compare"])
-def test_a_study_runs_or_asks_for_optuna_5(tmp_path, command):
+def test_study_runs_or_requires_optuna_5(tmp_path, command):
     (tmp_path / "train.py").write_text("def f(trial): return trial.suggest_float('x', 0, 1)")
     extra = ["--seeds=1", "--samplers=evo"] if command == "compare" else []
     result = run_command(
@@ -38,7 +38,7 @@ def test_a_study_from_python_is_reported(tmp_path):
     assert f"Trial {study.best_trial.number} is recommended" in (tmp_path / "s.html").read_text()
 
 
-def test_importing_the_samplers_loads_no_heavy_library():
+def test_importing_samplers_loads_no_slow_modules():
     script = "import sys, evosampler; evosampler.EvoSampler(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"sklearn", "pandas", "plotly", "scipy.optimize"}.isdisjoint(modules)

@@ -31,7 +31,7 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_notebook_goes_from_a_dataframe_to_predictions_and_a_figure(tmp_path):
+def test_notebook_outputs_predictions_and_figure_from_dataframe(tmp_path):
     notebook = nbformat.read(EXAMPLES / "table_study.ipynb", as_version=4)
     NotebookClient(notebook, timeout=300).execute(cwd=str(tmp_path))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -28,7 +28,7 @@ def page():
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A server of our own on loopback, with a password."""
+    """A temporary server on loopback, with a password."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if not initdb:
         pytest.skip("needs PostgreSQL's initdb")

@@ -1,4 +1,4 @@
-"""What the layers promise: a new family needs one record, and an import changes nothing."""
+"""Layer contracts: a new family needs one record, and imports have no side effects."""
 
 import json
 import os
@@ -42,7 +42,7 @@ def test_third_family_runs_study_report_and_predict(monkeypatch):
         ("Keras says that `epochs` is « wrong ».", "Keras says that `epochs` is « wrong »."),
     ],
 )
-def test_arguments_become_flags(text, expected):
+def test_argument_markers_are_translated_to_flags(text, expected):
     assert translate_arguments(text) == expected
 
 
@@ -53,7 +53,7 @@ def test_error_names_keyword_in_python_and_flag_in_command():
 
 
 @pytest.mark.slow
-def test_only_the_documented_call_changes_the_environment():
+def test_only_configure_environment_modifies_environment():
     script = """
 import os, pydicom, sklearn, torch
 before = dict(os.environ)

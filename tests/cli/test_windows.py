@@ -1,4 +1,4 @@
-"""Windows has never run the command. These tests only imitate it."""
+"""Windows has never run the command. These tests only simulate it."""
 
 import os
 import sys

@@ -35,7 +35,7 @@ def test_the_dominant_parameter_ranks_first_after_evolution(parameter_count):
     assert leaders.count("p0_") >= 19
 
 
-def test_too_few_or_random_results_tell_nothing():
+def test_importance_is_unreliable_for_few_or_random_results():
     def is_reliable(objective, trial_count):
         trials = run_study(EvoSampler(seed=0), objective, trial_count).trials
         return estimate_importances(trials, lambda trial: trial.value).is_reliable

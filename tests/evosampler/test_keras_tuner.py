@@ -187,7 +187,7 @@ def test_an_index_parameter_lists_its_values_in_its_name(tmp_path):
     assert best.user_attrs["hyperparameters"] == {"rate": 0.001}
 
 
-def test_the_heart_hypermodel_follows_a_changed_space():
+def test_heart_hypermodel_applies_modified_space():
     hypermodel, hp = HeartHyperModel(), keras_tuner.HyperParameters()
     hypermodel.objective.space["units_1"] = optuna.distributions.IntDistribution(64, 192, step=64)
     hypermodel.objective.space["dropout"] = optuna.distributions.CategoricalDistribution([0, 0.5])

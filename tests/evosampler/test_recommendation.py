@@ -15,7 +15,7 @@ def get_true_value(params):
 @pytest.mark.parametrize("objective", [sphere_objective, mixed_objective, grid_objective])
 @pytest.mark.parametrize("sampler_class", [EvoSampler, RandomSampler])
 @pytest.mark.parametrize("trial_count", [1, 25, 90])
-def test_a_deterministic_study_gives_its_best_trial(objective, sampler_class, trial_count):
+def test_deterministic_study_recommends_best_trial(objective, sampler_class, trial_count):
     study = run_study(sampler_class(seed=0), objective, trial_count)
     recommendation = recommend_trial(study)
     assert recommendation.number == study.best_trial.number
@@ -23,7 +23,7 @@ def test_a_deterministic_study_gives_its_best_trial(objective, sampler_class, tr
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_under_noise_the_recommendation_is_better_and_its_interval_covers(sign):
+def test_noisy_recommendation_outperforms_best_trial_and_interval_has_coverage(sign):
     gains, is_covered = [], []
     for seed in range(12):
         rng = np.random.default_rng(seed)
@@ -44,7 +44,7 @@ def test_under_noise_the_recommendation_is_better_and_its_interval_covers(sign):
 
 @pytest.mark.parametrize("sampler_class", [EvoSampler, RandomSampler])
 @pytest.mark.parametrize("seed", range(4))
-def test_ruggedness_is_not_taken_for_noise(sampler_class, seed):
+def test_multimodality_is_not_treated_as_noise(sampler_class, seed):
     def rastrigin(trial):
         point = np.array([trial.suggest_float(name, -5.12, 5.12) for name in "xy"])
         return np.sum(point**2 - 10 * np.cos(2 * np.pi * point))
@@ -58,14 +58,14 @@ def test_only_a_feasible_trial_is_recommended():
     assert recommend_trial(run_study(sampler, sphere_objective, 30)).params["x0"] <= 0
 
 
-def test_a_study_without_a_single_answer_says_so():
+def test_empty_or_multi_objective_study_raises_value_error():
     with pytest.raises(ValueError, match="no trial"):
         recommend_trial(optuna.create_study())
     with pytest.raises(ValueError, match="Pareto"):
         recommend_trial(optuna.create_study(directions=["minimize"] * 2))
 
 
-def test_the_winner_of_equal_finalists_is_estimated_without_bias():
+def test_selection_among_equal_candidates_has_unbiased_estimate():
     draws = np.random.default_rng(0).normal(size=(1500, 3, 5))
     winners = [rank_finalists(dict.fromkeys(range(3), 0), dict(enumerate(d)))[0] for d in draws]
     assert abs(np.mean([winner.loss for winner in winners])) < 0.05

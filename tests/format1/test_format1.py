@@ -39,7 +39,7 @@ def test_the_same_command_resumes_the_study(manifest, key="function"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["table", "images", "subjects"])
-def test_a_study_of_an_earlier_recipe_is_named_and_kept(manifest, key):
+def test_study_with_earlier_recipe_is_reported_and_preserved(manifest, key):
     name, arguments = manifest[key]["summary"]["study"], manifest[key]["arguments"]
     trials = load_stored_study(name).trials
     result = run_cli(f"study {arguments} --trials 1 --json")
@@ -96,7 +96,7 @@ def test_a_keras_tuner_project_resumes():
     assert len(tuner.oracle.trials) == len(tuner.oracle.study.trials) == 8
 
 
-def test_a_named_study_whose_classes_changed_says_why_it_is_refused(manifest):
+def test_resume_rejects_changed_classes_and_reports_reason(manifest):
     table = Path("survival.csv")
     table.write_text(table.read_text().replace(";1.0", ";1,0"))
     result = run_cli(f"study {manifest['survival']['arguments']} --trials 4")
@@ -106,7 +106,7 @@ def test_a_named_study_whose_classes_changed_says_why_it_is_refused(manifest):
     assert len(load_stored_study("survival").trials) == 3
 
 
-def test_a_truncated_model_is_noticed(manifest):
+def test_truncated_model_is_detected(manifest):
     summary = manifest["images"]["summary"]
     model = Path(summary["model"])
     model.write_bytes(model.read_bytes()[:-9])
@@ -115,14 +115,14 @@ def test_a_truncated_model_is_noticed(manifest):
 
 
 @pytest.mark.parametrize(("key", "is_grouped"), [("table", True), ("images", False)])
-def test_the_report_claims_only_a_patient_split_that_happened(manifest, key, is_grouped):
+def test_report_mentions_patient_split_only_if_grouped(manifest, key, is_grouped):
     run_cli(f"report --study-name {manifest[key]['summary']['study']} --output report.html")
     assert ("stayed on one side" in Path("report.html").read_text()) == is_grouped
 
 
-def test_deep_pixels_keep_the_scale_on_which_the_model_trained():
+def test_high_bit_depth_pixels_keep_training_scale():
     pixels = np.full((64, 64), 1000, np.uint16)
-    pixels[0, 0] = 60_000  # Today's reader ignores such a hot pixel, and finds 10 bits.
+    pixels[0, 0] = 60_000  # The current reader ignores such a hot pixel, and finds 10 bits.
     Image.fromarray(pixels).save("deep.png")
     levels = [decode_images([Path("deep.png")], 64, version)[0, 9, 9] for version in (1, 3)]
     assert levels == [round(1000 * 255 / 65535), round(1000 * 255 / 1023)]

@@ -49,7 +49,7 @@ def test_same_command_resumes_the_study(manifest, key):
 
 
 @pytest.mark.slow
-def test_table_study_of_the_earlier_recipe_is_named_and_kept(manifest):
+def test_table_study_with_earlier_recipe_is_reported_and_preserved(manifest):
     name = manifest["binary"]["summary"]["study"]
     trials = load_stored_study(name).trials
     result = run_cli(f"study --trials 1 --json {manifest['binary']['arguments']}")

@@ -1,4 +1,4 @@
-"""A third model family, as small as one can be: ridge regression on a file of numbers."""
+"""A third model family, minimal: ridge regression on a file of numbers."""
 
 import json
 from dataclasses import dataclass, field

@@ -56,14 +56,14 @@ def wait_until(condition, seconds=60):
 
 
 def write_objective(body, name="train.py"):
-    """Write an objective whose function has this body, and return how to name it."""
+    """Write an objective whose function has this body, and return its FILE:FUNCTION."""
     header = "import os, signal, sys, time\nimport optuna\n\ndef objective(trial):\n"
     Path(name).write_text(header + textwrap.indent(textwrap.dedent(body), "    "))
     return f"{name}:objective"
 
 
 def count_states(study):
-    """How many trials are in each state, with the interrupted apart from the failed."""
+    """Count trials by state, with interrupted trials separate from failed ones."""
     return Counter(
         "INTERRUPTED" if "interrupted" in t.user_attrs and t.state.name == "FAIL" else t.state.name
         for t in study.trials

@@ -1,4 +1,4 @@
-"""Scoring arrays of outputs, whose width tells these tests the task."""
+"""Scoring arrays of outputs, whose column count determines the task."""
 
 import numpy as np
 

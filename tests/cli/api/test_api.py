@@ -28,13 +28,13 @@ def build_objective(optimum):
 
 
 def define_in_memory(source):
-    """As a notebook's cell does."""
+    """Define the function without a source file, as a notebook cell does."""
     namespace = {"__name__": "notebook"}
     exec(source, namespace)
     return namespace["objective"]
 
 
-def test_a_closure_runs_on_workers_from_a_thread_and_changes_nothing_global(capfd):
+def test_closure_runs_on_workers_from_thread_and_preserves_global_state(capfd):
     def read_global_state():
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
         return handlers, dict(os.environ), logging.getLogger("optuna").level
@@ -108,7 +108,7 @@ def test_keyboard_interrupt_and_a_crash_leave_the_study_resumable():
 
 
 @pytest.mark.slow
-def test_a_dataframe_gives_the_study_of_its_file():
+def test_dataframe_and_its_file_resolve_to_same_study():
     frame = pd.read_csv(CLEVELAND).set_axis(range(1000, 1297))
     result = evohpo.run_study("table", data=frame, target="num", epochs=2, n_trials=2, callbacks=[])
     command = json.loads(
@@ -152,6 +152,6 @@ def test_compare_samplers():
         ("table", {}, "needs --data"),
     ],
 )
-def test_bad_input_raises_input_error(objective, options, cause):
+def test_invalid_input_raises_input_error(objective, options, cause):
     with pytest.raises(evohpo.InputError, match=cause):
         run_quietly(objective, **options)

@@ -40,11 +40,11 @@ def open_journal():
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90m", 5400), ("1h30s", 3630), ("2.5", 2.5)])
-def test_a_timeout_has_units(text, seconds):
+def test_timeout_parses_duration_units(text, seconds):
     assert StudyOptions(objective="heart", timeout=text).timeout == seconds
 
 
-def test_a_timeout_alone_is_the_budget():
+def test_timeout_without_trials_sets_no_trial_limit():
     body = f"if trial.number == 110:\n    trial.study.stop()\n{SPHERE}"
     summary = run_study(body, "--timeout 8h --sampler random")
     assert (summary["trials"]["complete"] > 100, summary["stop_reason"]) == (True, "requested")
@@ -55,14 +55,14 @@ def test_a_timeout_alone_is_the_budget():
     ("options", "count", "reason"),
     [("--max-stagnation-trials 3", 8, "stagnation"), ("--stop-value -2", 3, "stop_value")],
 )
-def test_a_rule_ends_the_study_and_its_resume(options, count, reason):
+def test_stopping_rule_stops_new_and_resumed_study(options, count, reason):
     body = 'trial.suggest_float("x", 0, 1)\nreturn -min(trial.number, 4)'
     for _ in range(2):
         summary = run_study(body, options)
         assert (summary["trials"]["complete"], summary["stop_reason"]) == (count, reason)
 
 
-def test_the_summary_names_a_range_to_widen():
+def test_summary_reports_best_value_at_range_bound():
     body = """
     rate, x = trial.suggest_float("lr", 1e-3, 1, log=True), trial.suggest_float("x", -5, 5)
     return rate**0.2 + (x / 5) ** 2
@@ -92,7 +92,7 @@ def test_a_recommendation_can_be_enqueued(name, parse):
     assert (values[:2], len(set(values))) == ([2e-5, 1e-5], 4)
 
 
-def test_bulk_reads_equal_optunas_own():
+def test_bulk_trial_reads_match_optuna():
     def objective(trial):
         for step, value in enumerate([1.5, math.inf, -math.inf]):
             trial.report(value, step)
@@ -125,7 +125,7 @@ assert trial.number != 1
     assert study.trials[3].value == -197
 
 
-def test_every_command_takes_a_journal_and_a_killed_study_resumes():
+def test_commands_accept_journal_storage_and_killed_study_resumes():
     body = f"""
     trial.suggest_int("n", 0, 99)
     if trial.number == 2:
@@ -153,7 +153,7 @@ def test_every_command_takes_a_journal_and_a_killed_study_resumes():
     assert "would overwrite" in run_cli("report --storage j.log --output j.log").err
 
 
-def test_another_file_is_never_taken_for_a_journal():
+def test_non_journal_file_is_rejected_and_unmodified():
     Path("data.csv").write_text("a,b")
     result = run_cli(f"study {write_objective(SPHERE)} --direction minimize --storage data.csv")
     assert ("not a journal" in result.err, Path("data.csv").read_text()) == (True, "a,b")

@@ -1,4 +1,4 @@
-"""`inspect`, and what the files that users pass on may hold."""
+"""`inspect`, and the privacy of shareable output files."""
 
 import json
 import os
@@ -80,7 +80,7 @@ def test_table_files_hold_no_reversible_hash():
     assert "not a whole model" in result.err
 
 
-def test_image_files_show_no_patient_unless_asked(page):
+def test_image_outputs_omit_patient_data_by_default(page):
     write_images()
     arguments = "study xray --data images --trials 1 --epochs 1 --image-size 16 --json"
     previous_umask = os.umask(0o022)

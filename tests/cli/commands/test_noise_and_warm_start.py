@@ -19,7 +19,7 @@ return x * x + random.Random(f"{x} {index}").gauss(0, 0.5)
 """
 
 
-def test_reevaluations_give_the_recommendation_and_are_not_repeated():
+def test_reevaluations_determine_recommendation_and_are_not_repeated():
     options = "--trials 12 --reevaluations 4 --pruner median --workers 2"
     arguments = f"study {write_objective(NOISY)} --direction minimize {options}"
     summary = json.loads(run_cli(f"{arguments} --json").out)
@@ -31,7 +31,7 @@ def test_reevaluations_give_the_recommendation_and_are_not_repeated():
     assert json.loads(run_cli("recommend --json").out) == recommended
 
 
-def test_a_changed_study_offers_a_warm_start_that_works():
+def test_changed_study_suggests_valid_warm_start():
     body = 'return (trial.suggest_float("x", -5, 5) - 2) ** 2'
     arguments = f"study {write_objective(body)} --direction minimize"
     run_cli(f"{arguments} --trials 15 --study-name old")
@@ -51,7 +51,7 @@ def test_a_changed_study_offers_a_warm_start_that_works():
         assert result.params == old_study.best_params
 
 
-def test_reevaluations_follow_a_samplers_stop():
+def test_reevaluations_run_after_sampler_stops_study():
     objective = write_objective('return trial.suggest_int("x", 0, 2)')
     options = "--sampler optuna.samplers:BruteForceSampler --reevaluations 2"
     assert run_cli(f"study {objective} --direction minimize {options}").code == 0

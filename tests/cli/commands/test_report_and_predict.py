@@ -28,7 +28,7 @@ def open_report(page):
     return page.locator(".gtitle").all_text_contents()
 
 
-def test_a_running_study_from_python_with_markup_in_its_names(page):
+def test_report_of_running_study_with_markup_in_names(page):
     def objective(trial):
         return trial.suggest_float(MARKUP, 0, 1) + len(trial.suggest_categorical("c", [MARKUP, ""]))
 
@@ -50,7 +50,7 @@ def test_a_running_study_from_python_with_markup_in_its_names(page):
     assert "\x1b" not in run_cli("report --study-name other").err
 
 
-def test_a_table_from_study_to_report_to_prediction(page):
+def test_table_study_report_and_predict_end_to_end(page):
     table = pd.read_csv(CLEVELAND)
     table["sex"] = table["sex"].map({0: "female", 1: "male"})
     table["=died"] = (table.pop("num") > 0).map({False: "no", True: "yes"})

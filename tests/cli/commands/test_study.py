@@ -11,7 +11,7 @@ HEART_STUDY = "study heart --sampler es-nm --epochs 2"
 
 
 @pytest.mark.slow
-def test_json_is_all_of_stdout_and_stderr_has_no_framework_noise():
+def test_json_is_only_stdout_and_stderr_has_no_framework_logs():
     arguments = f"{HEART_STUDY} --trials 6 --json".split()
     completed = subprocess.run([*PROGRAM, *arguments], capture_output=True, text=True, check=True)
     summary, study = json.loads(completed.stdout), load_stored_study()
@@ -34,7 +34,7 @@ def test_json_is_all_of_stdout_and_stderr_has_no_framework_noise():
 
 
 @pytest.mark.slow
-def test_trials_is_the_total():
+def test_trials_option_is_total_across_resumes():
     first = run_cli(f"{HEART_STUDY} --trials 2")
     second_result = run_cli(f"{HEART_STUDY} --trials 2")
     assert "is finished" in second_result.err
@@ -48,7 +48,7 @@ def test_trials_is_the_total():
 
 
 @pytest.mark.slow
-def test_unlike_runs_stay_apart():
+def test_resume_rejects_changed_split_seed():
     run_cli(f"{HEART_STUDY} --trials 1 --study-name mine")
     refused = run_cli(f"{HEART_STUDY} --trials 2 --study-name mine --split-seed 4")
     assert refused.code == 1
@@ -67,7 +67,7 @@ def test_compare_uses_one_split_and_separate_studies():
 
 
 @pytest.mark.slow
-def test_a_space_file_and_sampler_options():
+def test_space_file_and_sampler_options_are_applied():
     Path("space.toml").write_text(
         'optimizer = "adam"\nactivation = ["relu", "elu"]\ndropout = 0\nbatch_size = [16, 32]\n'
         "[units_1]\nlow = 200\nhigh = 300\n"
@@ -82,7 +82,7 @@ def test_a_space_file_and_sampler_options():
     assert "other choices" in run_cli(named).err
 
 
-def test_someone_elses_study_is_left_alone():
+def test_externally_created_study_is_rejected_and_unmodified():
     optuna.create_study(storage=STORAGE, study_name="theirs").optimize(lambda _: 0, n_trials=1)
     assert "not made by this command" in run_cli(f"{HEART_STUDY} --study-name theirs").err
     assert load_stored_study().user_attrs == {}
@@ -119,7 +119,7 @@ def test_the_paper_protocol_sets_the_sampler():
         ("dashboard", "no database"),
     ],
 )
-def test_bad_input_gets_one_line(arguments, cause):
+def test_invalid_input_prints_single_line_error(arguments, cause):
     Path("notes.txt").write_text("Not a database, but somebody's notes. " * 9)
     Path("typo.toml").write_text("units1 = 5")
     result = run_cli(arguments)
@@ -129,7 +129,7 @@ def test_bad_input_gets_one_line(arguments, cause):
     assert len(result.err.splitlines()) == 1
 
 
-def test_a_missing_extra_gives_the_install_command():
+def test_missing_extra_prints_install_command():
     source = "import sys; sys.modules['keras'] = None; from evohpo.cli.main import main; main()"
     completed = subprocess.run(
         [sys.executable, "-c", source, "study", "heart"], capture_output=True
@@ -139,7 +139,7 @@ def test_a_missing_extra_gives_the_install_command():
     assert b"[heart]" in completed.stderr
 
 
-def test_help_imports_nothing_heavy():
+def test_help_imports_no_slow_modules():
     source = (
         "import sys; from evohpo.cli.main import run_command; run_command(['--help']);"
         "sys.exit(bool({'optuna', 'numpy', 'tensorflow', 'torch'} & set(sys.modules)))"

@@ -1,4 +1,4 @@
-"""Each kind of table, from a study to a model that travels."""
+"""Each table task, from a study to prediction with the saved model file."""
 
 import json
 import shutil
@@ -43,7 +43,7 @@ def test_the_task_is_inferred_from_any_format(task):
     assert task in summaries[0].notes[0]
 
 
-def test_integer_grades_need_a_task():
+def test_integer_target_requires_task_option():
     table = build_table("binary").assign(target=np.arange(420) % 4)
     with pytest.raises(InputError, match="--task"):
         load_table(table)
@@ -83,14 +83,14 @@ def test_predict_from_model_file(task, monkeypatch):
 
 
 @pytest.mark.parametrize(("separator", "decimal"), [("\t", "."), (";", ",")])
-def test_a_target_takes_the_tables_decimal_mark(separator, decimal):
+def test_target_is_parsed_with_table_decimal_mark(separator, decimal):
     table = build_table("regression").assign(target=np.arange(420) * 0.011 + 20.0015)
     table["target"] = table["target"].map(lambda value: f"{value:.3f}".replace(".", decimal))
     table.to_csv("t.csv", sep=separator, decimal=decimal, index=False)
     assert load_table("t.csv").labels.max() < 25
 
 
-def test_a_code_in_a_numeric_target_is_not_trained_on():
+def test_missing_value_code_in_numeric_target_requires_declaration():
     table = build_table("regression")
     table["target"] /= 1000
     table.loc[:19, "target"] = -999
@@ -99,7 +99,7 @@ def test_a_code_in_a_numeric_target_is_not_trained_on():
     assert load_table(table, missing_value=["target=-999"]).summary.rows == 400
 
 
-def test_classes_of_one_row_stay_in_training():
+def test_single_row_classes_are_assigned_to_training_split():
     table = build_table("multiclass").astype({"target": str})
     table.loc[:7, "target"] = list("ABCDEFGH")
     dataset = load_table(table)

@@ -10,7 +10,7 @@ from evohpo.objectives.readers.image_sources import generate_phantom_images
 pytestmark = pytest.mark.slow
 
 
-def test_the_levelwise_search_on_the_phantom():
+def test_levelwise_study_runs_on_phantom_dataset():
     result = run_cli(
         "study xray --data phantom --sampler ga-levelwise "
         "--trials 14 --epochs 2 --image-size 16 --json"
@@ -27,7 +27,7 @@ def test_the_levelwise_search_on_the_phantom():
     assert load_stored_study().trials[-1].user_attrs["parents"]
 
 
-def test_the_paper_protocol_says_that_it_has_no_test_split():
+def test_paper_protocol_reports_absence_of_test_split():
     result = run_cli(
         "study xray --data phantom --protocol paper --trials 1 --epochs 1 --image-size 16"
     )
@@ -35,7 +35,7 @@ def test_the_paper_protocol_says_that_it_has_no_test_split():
     assert load_stored_study().direction.name == "MAXIMIZE"
 
 
-def test_images_from_study_to_prediction():
+def test_image_study_and_predict_end_to_end():
     for number, sample in enumerate(generate_phantom_images(60)):
         Path("images", sample.label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(sample.image).save(f"images/{sample.label}/{number}.png")

@@ -96,7 +96,7 @@ def test_hyperband_has_its_first_rung_at_the_first_report():
     assert steps <= {5, 15, 45}
 
 
-def test_broken_database_raises_storage_error():
+def test_corrupt_database_raises_storage_error():
     run_cli(f"study {write_objective('return 1')} --direction minimize --trials 1")
     with closing(sqlite3.connect("evohpo.db")) as connection:
         connection.execute("DROP TABLE trial_values")

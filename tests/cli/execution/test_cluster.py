@@ -61,7 +61,7 @@ def cluster(tmp_path, request):
         yield address, processes[1:]
 
 
-def test_a_cluster_runs_each_trial_once_and_survives_losing_a_machine(
+def test_cluster_runs_each_trial_once_and_tolerates_worker_loss(
     arguments, study, cluster, tmp_path
 ):
     address, workers = cluster
@@ -78,8 +78,8 @@ def test_a_cluster_runs_each_trial_once_and_survives_losing_a_machine(
     wait_until(lambda: not find_workers(tmp_path), 10)
 
 
-def test_a_file_that_the_workers_lack_is_refused_at_the_start(arguments, study, cluster):
-    # The first worker to import it takes it away from the others.
+def test_file_missing_on_cluster_worker_fails_at_startup(arguments, study, cluster):
+    # The first worker to import it makes it unavailable to the others.
     Path("train.py").write_text("import os\nos.remove(__file__)\ndef objective(trial): return 0")
     result = run_cli(f"study train.py:objective {arguments} --scheduler {cluster[0]}")
     assert "A cluster worker cannot start" in result.err
@@ -87,7 +87,7 @@ def test_a_file_that_the_workers_lack_is_refused_at_the_start(arguments, study, 
 
 
 @pytest.mark.parametrize("cluster", ["--nanny"], indirect=True)
-def test_the_nannys_variables_are_not_taken_for_the_users(arguments, study, cluster):
+def test_dask_nanny_variables_are_not_treated_as_user_settings(arguments, study, cluster):
     body = """
         names = ["MALLOC_TRIM_THRESHOLD_", "OMP_NUM_THREADS"]
         trial.set_user_attr("variables", list(map(os.environ.get, names)))
@@ -103,7 +103,7 @@ def test_the_nannys_variables_are_not_taken_for_the_users(arguments, study, clus
     assert study().trials[0].user_attrs["variables"] == [None, str(thread_count)]
 
 
-def test_a_command_in_another_time_zone_expires_no_live_trial(arguments, study, monkeypatch):
+def test_command_in_other_time_zone_expires_no_running_trial(arguments, study, monkeypatch):
     body = 'open("started", "w")\ntime.sleep(0 if trial.number else 8)\nreturn 0'
     command = f"study {write_objective(body)} {arguments} --trials 3"
     with start_command(command) as first:
@@ -120,7 +120,7 @@ def test_two_hosts_share_a_study(arguments, study):
     assert 40 <= count_states(study())["COMPLETE"] == len(read_start_log()) <= 41
 
 
-def test_a_restart_of_postgresql_ends_in_recovery_or_a_clear_error(arguments, study, postgres):
+def test_postgresql_restart_recovers_or_reports_storage_error(arguments, study, postgres):
     command = f"study {write_objective(SLEEPING_BODY)} {arguments} --trials 25"
     with start_command(command) as process:
         wait_until(lambda: Path("started.log").exists() and len(read_start_log()) > 3)
@@ -133,7 +133,7 @@ def test_a_restart_of_postgresql_ends_in_recovery_or_a_clear_error(arguments, st
     assert not count_states(study())["RUNNING"]
 
 
-def test_the_password_appears_nowhere(arguments, study, postgres):
+def test_password_is_absent_from_output_storage_and_report(arguments, study, postgres):
     objective = write_objective(f"assert trial.number, {postgres.url!r}\nreturn 0")
     results = [
         run_cli(f"study {objective} {arguments} --trials 2"),

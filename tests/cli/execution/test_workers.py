@@ -1,4 +1,4 @@
-"""Many workers, and the ways in which they die."""
+"""Parallel workers and their failure modes."""
 
 import json
 import os
@@ -86,7 +86,7 @@ def test_eight_workers_run_exactly_2000_trials_while_the_dashboard_reads():
         ("sum(range(10**13))", "--trial-timeout"),
     ],
 )
-def test_a_fault_costs_one_trial(fault, reason):
+def test_worker_fault_fails_only_one_trial(fault, reason):
     objective = write_objective(
         f'x = trial.suggest_float("x", 0, 1)\nif trial.number == 1: {fault}\nreturn x'
     )
@@ -121,7 +121,7 @@ def test_a_worker_is_replaced_after_a_sticky_cuda_error():
     assert count_states(load_stored_study()) == {"COMPLETE": 4, "FAIL": 1}
 
 
-def test_workers_exit_by_themselves_and_have_no_other_child(monkeypatch):
+def test_workers_exit_cleanly_and_have_no_extra_child_process(monkeypatch):
     monkeypatch.setenv("EVOHPO_GRACE_SECONDS", "2.5")
     Path("train.py").write_text(
         "import atexit, os\n"
@@ -142,14 +142,14 @@ def test_workers_exit_by_themselves_and_have_no_other_child(monkeypatch):
     assert [path.read_text() for path in Path().glob("*.log")] == ["exited\n"] * 2
 
 
-def test_ten_failures_in_a_row_stop_the_study():
+def test_ten_consecutive_failures_stop_study():
     result = run_cli(f"study {write_objective('raise OSError(trial.number)')} {STUDY_OPTIONS}")
     assert (result.code, count_states(load_stored_study())) == (1, {"FAIL": 10})
     assert "The first: OSError: 0 (train.py, line 5)" in result.err
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interrupted_search_resumes_as_if_nothing_had_happened(stop, tmp_path):
+def test_resumed_search_matches_uninterrupted_search(stop, tmp_path):
     body = """
         x = trial.suggest_float("x", -5, 5)
         if trial.number == 6 and trial.study.study_name == "broken":
@@ -172,7 +172,7 @@ def test_an_interrupted_search_resumes_as_if_nothing_had_happened(stop, tmp_path
     assert len(resumed) == 20
 
 
-def test_kill_9_at_50_random_moments(tmp_path, monkeypatch):
+def test_study_resumes_after_sigkill_at_50_random_times(tmp_path, monkeypatch):
     monkeypatch.setenv("PAUSE", "0.05")
     arguments, rng, finished = (
         f"study {write_objective(LOGGING_BODY)} {STUDY_OPTIONS} --workers 2",
@@ -208,7 +208,7 @@ def test_kill_9_at_50_random_moments(tmp_path, monkeypatch):
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
-def test_a_worker_that_holds_the_gil_dies_with_its_command(tmp_path):
+def test_worker_holding_gil_terminates_with_parent_process(tmp_path):
     objective = write_objective('open("busy", "w").close(); sum(range(10**13))')
     with start_command(f"study {objective} {STUDY_OPTIONS}") as process:
         wait_until(Path("busy").exists)
@@ -217,7 +217,7 @@ def test_a_worker_that_holds_the_gil_dies_with_its_command(tmp_path):
     wait_until(lambda: not find_workers(tmp_path), 10)
 
 
-def test_only_our_own_trial_expires_without_a_heartbeat():
+def test_only_evohpo_trials_expire_without_heartbeat():
     body = """
         x = trial.suggest_float("x", 0, 1)
         while trial.number == 0 and not os.path.exists("go"):
@@ -239,7 +239,7 @@ def test_only_our_own_trial_expires_without_a_heartbeat():
     assert load_stored_study().trials[0].state.name == "COMPLETE"
 
 
-def test_commands_that_start_together_share_a_new_study(monkeypatch):
+def test_concurrent_commands_share_new_study(monkeypatch):
     monkeypatch.setenv("PAUSE", "0.05")
     arguments = f"study {write_objective(LOGGING_BODY)} {STUDY_OPTIONS} --trials 60"
     with (
@@ -252,9 +252,9 @@ def test_commands_that_start_together_share_a_new_study(monkeypatch):
     assert len({pid for _, pid in read_start_log()}) > 1
 
 
-def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written():
+def test_full_disk_reports_error_and_leaves_no_partial_file():
     def run_with_file_size_limit(arguments, size):
-        """No file may grow beyond the size."""
+        """Run the command under a file size limit."""
 
         def set_limit():
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
@@ -280,7 +280,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written():
     assert count_states(load_stored_study()).keys() <= {"COMPLETE", "INTERRUPTED"}
 
 
-def test_cores_and_gpus_are_divided():
+def test_cores_and_gpus_are_partitioned_among_workers():
     shares = [build_slot_environment(slot, 999, ["4", "7"], 1, {}) for slot in range(3)]
     assert [share["CUDA_VISIBLE_DEVICES"] for share in shares] == ["4", "7", "4"]
     assert shares[0]["OMP_NUM_THREADS"] == "1"

@@ -1,4 +1,4 @@
-"""A callable's workers see what its caller sees, and its study follows its inputs."""
+"""Workers receive the caller's module state, and study identity depends on the inputs."""
 
 import json
 import subprocess
@@ -35,7 +35,7 @@ print(evohpo.run_study(objective, direction="minimize", callbacks=[]).value)
 
 
 @pytest.mark.slow
-def test_workers_see_module_state_and_arguments(monkeypatch):
+def test_workers_receive_module_state_and_arguments(monkeypatch):
     Path("library.py").write_text(LIBRARY)
     Path("main.py").write_text(SCRIPT)
 
@@ -58,7 +58,7 @@ def test_workers_see_module_state_and_arguments(monkeypatch):
         ("import evohpo\nlab.run_study", False),
     ],
 )
-def test_only_our_own_calls_keywords_are_no_code(call, is_ignored):
+def test_code_fingerprint_ignores_only_evohpo_call_keywords(call, is_ignored):
     digests = set()
     for count in (1, 2):
         Path("train.py").write_text(f"{call}(f, n_trials={count})")
@@ -66,7 +66,7 @@ def test_only_our_own_calls_keywords_are_no_code(call, is_ignored):
     assert (len(digests) == 1) == is_ignored
 
 
-def test_options_data_file_is_an_input_and_its_token_is_not():
+def test_study_identity_includes_option_data_file_but_not_token():
     Path("train.py").write_text(
         "def objective(trial, data, api_token):\n"
         "    return trial.suggest_int('x', 1, 1), float(open(data).read()) + len(api_token)\n"

@@ -74,7 +74,7 @@ def test_a_script_is_tuned_resumed_and_reproduced():
     assert "has changed" in run_cli(f"{STUDY} --trials 1 {command}").err
 
 
-def test_a_config_template_and_several_metrics_from_python():
+def test_python_api_supports_config_template_and_multiple_metrics():
     write_script(
         "c = json.load(open(x))\nprint('size ->', -c['x'], 'loss:', c['x'], os.listdir(c['d']))"
     )
@@ -106,13 +106,13 @@ def test_a_config_template_and_several_metrics_from_python():
         ("--gpus-per-trial 64 -- python train.py {x}", "GPUs are visible"),
     ],
 )
-def test_a_bad_command_runs_no_trial(arguments, message):
+def test_invalid_command_runs_no_trial(arguments, message):
     write_script("open('ran', 'w')")
     result = run_cli(f"{STUDY} {arguments}")
     assert (result.code, message in result.err, Path("ran").exists()) == (1, True, False)
 
 
-def test_failures_are_grouped_with_the_end_of_their_logs():
+def test_failures_are_grouped_with_log_tails():
     write_script(
         """
         number = int(sys.argv[2])
@@ -135,7 +135,7 @@ def test_failures_are_grouped_with_the_end_of_their_logs():
     assert result.err.count("A trial failed") == 2
 
 
-def test_pruning_reads_unflushed_lines_and_ends_the_process_tree():
+def test_pruning_reads_unflushed_lines_and_terminates_process_tree():
     bad_run = textwrap.indent(f"{DAEMON}\nprint('loss=9')\ntime.sleep(100)", "    ")
     write_script(f"if sys.argv[2] == '1':\n{bad_run}\nprint('loss=2')\nprint('loss=1')")
     options = "--trials 2 --pruner median --pruner-option n_startup_trials=1"
@@ -153,7 +153,7 @@ def test_a_script_that_prints_only_its_result_is_never_pruned():
 
 
 @pytest.mark.parametrize("ending", ["exit", "timeout", "worker", signal.SIGINT, signal.SIGKILL])
-def test_nothing_outlives_its_trial(ending):
+def test_descendant_processes_terminate_with_trial(ending):
     write_script(f"{DAEMON}\nprint('loss=1')\ntime.sleep({0 if ending == 'exit' else 100})")
     options = "--trial-timeout 1" if ending == "timeout" else ""
     with start_command(f"{STUDY} --trials 1 {options} -- {PYTHON} train.py {{x}}") as process:
@@ -168,7 +168,7 @@ def test_nothing_outlives_its_trial(ending):
     assert_daemons_ended()
 
 
-def test_workers_get_their_own_gpus(monkeypatch):
+def test_workers_are_assigned_distinct_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     write_script(
         "time.sleep(0.3)\nprint('loss =', os.environ['CUDA_VISIBLE_DEVICES'].replace(',', ''))"
@@ -177,7 +177,7 @@ def test_workers_get_their_own_gpus(monkeypatch):
     assert {trial.value for trial in load_stored_study().trials} == {45, 67}
 
 
-def test_the_readme_tunes_the_example_script(recwarn):
+def test_readme_command_tunes_example_script(recwarn):
     root = Path(__file__).parents[3]
     text = (root / "README.md").read_text().replace("\\\n", "")
     line = next(line for line in text.splitlines() if line.startswith("evohpo study --space"))

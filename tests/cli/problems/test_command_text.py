@@ -1,4 +1,4 @@
-"""What goes into a command: its arguments, its config file and its space."""
+"""A command's inputs: its arguments, its config file and its space."""
 
 import json
 import shlex
@@ -43,7 +43,7 @@ VALUES |= {"model.name": 'a "b" $(c)', "sizes": [64, 1e-7]}
         ("--momentum {inactive} n={n}", ["n=3"]),
     ],
 )
-def test_arguments_are_filled_in(template, expected):
+def test_argument_placeholders_are_substituted(template, expected):
     assert fill_arguments(list(map(parse_template, template.split())), VALUES) == expected
 
 
@@ -56,13 +56,13 @@ def test_arguments_are_filled_in(template, expected):
         ("c.yaml", "a: {text}\nb: '{text}'\nc:\n  d: [{lr}, {on}]\ne: {inactive}", yaml.safe_load),
     ],
 )
-def test_a_config_file_reads_back_the_same_values(name, template, parse, text):
+def test_config_template_values_round_trip(name, template, parse, text):
     Path(name).write_text(template)
     filled = ConfigTemplate(Path(name)).fill(VALUES | {"text": text})
     assert parse(filled) == {"a": text, "b": text, "c": {"d": [1e-5, True]}}
 
 
-def test_a_conditional_value_after_a_plain_key_is_refused():
+def test_a_conditional_value_after_a_plain_key_is_rejected():
     with pytest.raises(InputError, match="inactive"):
         check_conditional_arguments(list(map(parse_template, ["--opts", "KEY", "{m}"])), {"m"})
 
@@ -103,13 +103,13 @@ def test_a_space_has_types_dotted_names_and_conditions():
     ],
     ids=range(12),
 )
-def test_a_bad_space_is_refused(text, message):
+def test_invalid_space_is_rejected(text, message):
     Path("s.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_space(Path("s.toml"))
 
 
-def test_sweep_file_is_a_space():
+def test_sweep_file_is_parsed_as_search_space():
     Path("sweep.yaml").write_text(
         """
         program: train.py
@@ -135,7 +135,7 @@ def test_sweep_file_is_a_space():
 @pytest.mark.parametrize(
     "alias", ["[{0}, {0}, {0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}, {0}, {0}]}}"]
 )
-def test_nested_yaml_aliases_are_refused(alias):
+def test_nested_yaml_aliases_are_rejected(alias):
     lines = [f"a{n + 1}: &a{n + 1} {alias.format(f'*a{n}')}" for n in range(14)]
     Path("bomb.yaml").write_text("\n".join(["a0: &a0 {x: 1}", *lines]))
     with pytest.raises(InputError, match="expands to over the limit"):
@@ -144,7 +144,7 @@ def test_nested_yaml_aliases_are_refused(alias):
 
 @pytest.mark.parametrize("name", ["deep.json", "deep.yaml"])
 @pytest.mark.parametrize("depth", [200, 5000])
-def test_deep_nesting_is_refused(name, depth):
+def test_deep_nesting_is_rejected(name, depth):
     Path(name).write_text('{"a": ' * depth + "1" + "}" * depth)
     with pytest.raises(InputError, match="nested over the limit"):
         read_document(Path(name))
@@ -168,7 +168,7 @@ def test_secret_arguments_are_masked(template):
     assert masked == shlex.split(template.replace("{} {}", "***").replace("{}", "***"))
 
 
-def test_arguments_about_tokens_are_no_secrets():
+def test_token_related_arguments_are_not_masked():
     text = "--max-tokens 5 --tokenizer bpe --pad_token x --use-auth-token --lr 1 --token {t}"
     text += " --passes=2"
     assert mask_arguments(text.split()) == text.split()

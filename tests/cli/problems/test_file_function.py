@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 QUADRATIC_BODY = 'return (trial.suggest_float("x", -5, 5) - 1) ** 2'
 
 
-def test_a_new_study_needs_a_direction_and_a_resume_notices_changes():
+def test_new_study_requires_direction_and_resume_detects_changes():
     objective = write_objective(QUADRATIC_BODY)
     assert "needs --direction" in run_cli(f"study {objective}").err
     first = json.loads(run_cli(f"study {objective} --direction maximize --trials 15 --json").out)
@@ -25,7 +25,7 @@ def test_a_new_study_needs_a_direction_and_a_resume_notices_changes():
     )
 
 
-def test_it_imports_its_neighbours_and_its_prints_stay_off_stdout():
+def test_objective_imports_sibling_modules_and_prints_to_stderr():
     Path("code").mkdir()
     Path("code/cli.py").write_text("LOW = 2")
     Path("code/objectives.py").write_text("HIGH = 3")
@@ -45,7 +45,7 @@ def test_it_imports_its_neighbours_and_its_prints_stay_off_stdout():
     assert "training" in completed.stderr
 
 
-def test_constraints_several_directions_and_stop():
+def test_objective_supports_constraints_multiple_directions_and_stop():
     body = """
         x = trial.suggest_float("x", 0, 1)
         trial.set_constraint("large", 0.5 - x)
@@ -62,7 +62,7 @@ def test_constraints_several_directions_and_stop():
     assert "Pareto front" in Path("r.html").read_text()
 
 
-def test_optunas_random_sampler_does_not_replay_itself():
+def test_optuna_random_sampler_repeats_no_params():
     arguments = f"study {write_objective(QUADRATIC_BODY)} --direction minimize --sampler random"
     run_cli(f"{arguments} --trials 4")
     run_cli(f"{arguments} --trials 12 --workers 2")
@@ -77,14 +77,14 @@ def test_optunas_random_sampler_does_not_replay_itself():
         ("def (", "SyntaxError"),
     ],
 )
-def test_a_broken_file_is_named_before_any_trial(source, cause):
+def test_invalid_objective_file_is_reported_before_any_trial(source, cause):
     Path("train.py").write_text(source)
     result = run_cli("study train.py:objective --direction minimize")
     assert (result.code, count_states(load_stored_study())) == (1, {})
     assert cause in result.err
 
 
-def test_compare_tells_a_difference_from_noise(page):
+def test_compare_distinguishes_significant_difference_from_noise(page):
     body = 'return sum(trial.suggest_float(f"x{i}", 0, 1) for i in range(6))'
     arguments = f"compare {write_objective(body)} --direction minimize --samplers evo,random --json"
     clear = json.loads(run_cli(f"{arguments} --seeds 4 --trials 18").out)["samplers"]

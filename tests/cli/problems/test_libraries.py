@@ -1,4 +1,4 @@
-"""Scores from what real training libraries print and write."""
+"""Scores parsed from the output and metric files of real training libraries."""
 
 import json
 import shlex
@@ -95,7 +95,7 @@ def assert_kept_model_is_scored(result):
     ],
     ids=["keras", "xgboost", "lightgbm"],
 )
-def test_early_stopping_scores_the_kept_model(library, body, metric):
+def test_early_stopping_scores_retained_model(library, body, metric):
     assert_kept_model_is_scored(run_script(library, body, f"--metric {metric}"))
     (trial,) = load_stored_study().trials
     assert max(list(trial.intermediate_values.values())[-2:]) > trial.value + 1e-3
@@ -110,13 +110,13 @@ def test_lightning_is_retried_after_sigterm_and_scored_by_its_table():
 
 
 @pytest.mark.parametrize("pattern", ["lightning_logs/*/metrics.csv", "events"])
-def test_lightning_files_give_steps(pattern):
+def test_lightning_metric_files_provide_intermediate_values(pattern):
     options = f"--metric val_loss --metric-file {shlex.quote(f'{{trial_directory}}/{pattern}')}"
     assert_kept_model_is_scored(run_script("lightning", LIGHTNING, options))
     assert len(load_stored_study().trials[0].intermediate_values) == 5
 
 
-def test_torchrun_ranks_are_asked_about_and_averaged():
+def test_torchrun_ranks_are_ambiguous_until_averaged():
     launcher = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
     assert "2 series" in run_script("torch", TORCHRUN, "--metric val_loss", launcher).err
     options = "--metric val_loss --metric-reduction mean"

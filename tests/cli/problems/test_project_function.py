@@ -33,7 +33,7 @@ def run_json(arguments):
 
 
 @pytest.mark.parametrize("has_initializers", [True, False])
-def test_a_module_and_its_file_are_one_objective(project, has_initializers):
+def test_module_name_and_file_path_resolve_to_same_study(project, has_initializers):
     for directory in ["project", "project/models"] * has_initializers:
         Path(directory, "__init__.py").touch()
     by_file = run_json("project/models/train.py:objective")
@@ -43,7 +43,7 @@ def test_a_module_and_its_file_are_one_objective(project, has_initializers):
     assert run_json("project.models.train:objective")["best"]["value"] > 20
 
 
-def test_options_are_typed_and_belong_to_the_study(project):
+def test_objective_options_are_typed_and_part_of_study_identity(project):
     name = "project.models.train:objective"
     options = "--objective-option version=1.10 --objective-option sizes=[1,2]"
     first = run_json(f"{name} {options} --objective-option scale=2")
@@ -57,7 +57,7 @@ def test_options_are_typed_and_belong_to_the_study(project):
     assert "'scal'" in unknown.err
 
 
-def test_each_kind_of_failure_is_shown_once_and_keeps_its_traceback():
+def test_each_failure_type_is_reported_once_with_traceback():
     objective = write_objective(
         """
         x = trial.suggest_float("x", 0, 1)

@@ -1,4 +1,4 @@
-"""Which number of a command's output, or of its metric file, is its score."""
+"""Selecting the score from a command's output or metric file."""
 
 import json
 import math
@@ -47,7 +47,7 @@ def format_curve(line):
         ("loss=2\nloss=1\npatience on loss: 10 epochs\n", [2, 1], 1),
     ],
 )
-def test_one_grammar_reads_the_metric(text, steps, score, chunk_size):
+def test_metric_is_parsed_from_each_output_format(text, steps, score, chunk_size):
     assert read_output(text, chunk_size=chunk_size) == (steps, score)
 
 
@@ -82,7 +82,7 @@ def test_one_grammar_reads_the_metric(text, steps, score, chunk_size):
     ],
     ids=range(10),
 )
-def test_clear_output_raises_no_question(text, name, score):
+def test_unambiguous_output_is_scored_without_error(text, name, score):
     assert read_output(text, name)[1] == score
 
 
@@ -108,7 +108,7 @@ def test_unreadable_last_value_is_not_replaced_by_an_earlier_one(text):
     ],
     ids=["test line", "ranks", "folds", "labels", "meter"],
 )
-def test_each_of_several_series_has_an_option_that_picks_it(text, scores):
+def test_ambiguous_score_error_lists_option_for_each_series(text, scores):
     with pytest.raises(AmbiguousScoreError) as raised:
         read_output(text)
     options = [
@@ -131,7 +131,7 @@ def test_each_of_several_series_has_an_option_that_picks_it(text, scores):
     ],
     ids=["ranks", "unlabelled ranks", "fold headings", "restarted epochs"],
 )
-def test_like_series_are_averaged_on_request(text):
+def test_mean_reduction_averages_equivalent_series(text):
     with pytest.raises(AmbiguousScoreError, match="--metric-reduction mean"):
         read_output(text)
     assert read_output(text, reduction="mean")[1] == pytest.approx(1)
@@ -162,23 +162,23 @@ BOOSTING = format_curve("[{epoch}]\tvalidation_0-logloss:{value}")
     ],
     ids=range(7),
 )
-def test_score_is_that_of_the_kept_model(text, name, source, score):
+def test_score_matches_retained_model(text, name, source, score):
     assert read_output(text, name, source=source)[1] == score
 
 
-def test_early_stop_that_does_not_say_what_it_keeps_is_a_question():
+def test_early_stop_with_unknown_retained_model_is_ambiguous():
     text = format_curve("loss={value}") + "Early stopping at epoch 4\n"
     with pytest.raises(AmbiguousScoreError, match="--metric-reduction best"):
         read_output(text)
     assert read_output(text, reduction="best")[1] == 0.3
 
 
-def test_best_value_is_that_of_a_finished_line():
+def test_best_reduction_uses_only_complete_lines():
     text = "\rloss=0.1\rloss=0.5\nloss=0.3\nloss=nan\nloss=0.4\n"
     assert read_output(text, reduction="best", chunk_size=5)[1] == 0.3
 
 
-def test_endless_line_takes_bounded_memory():
+def test_unterminated_line_uses_bounded_memory():
     output = TrialOutput(
         MetricSettings([Metric.from_name("loss")], [], "auto", SourceHints()), None, None
     )
@@ -221,14 +221,14 @@ def test_endless_line_takes_bounded_memory():
     ],
     ids=["Lightning", "Ultralytics", "JSON lines", "Keras", "Hugging Face"],
 )
-def test_metric_file_gives_the_steps_and_the_score(file, text, name):
+def test_metric_file_provides_steps_and_score(file, text, name):
     files = MetricFiles("run", [name])
     Path("run", file).parent.mkdir(parents=True)
     Path("run", file).write_text(text)
     assert read_output("", name, files=files) == (CURVE, 0.55)
 
 
-def test_values_of_an_earlier_trial_do_not_count():
+def test_metric_file_values_from_earlier_trial_are_ignored():
     path = Path("metrics.csv")
     path.write_text("loss\n0.1\n")
     files = MetricFiles("*.csv", ["loss"])
@@ -237,6 +237,6 @@ def test_values_of_an_earlier_trial_do_not_count():
     assert read_output("", files=files) == ([0.9, 0.8], 0.8)
 
 
-def test_equal_folds_each_count_in_the_mean():
+def test_mean_reduction_includes_folds_with_equal_values():
     text = "".join(f"fold {fold} loss={value}\n" for fold, value in enumerate([0.5, 0.5, 0.2]))
     assert read_output(text, reduction="mean")[1] == pytest.approx(0.4)

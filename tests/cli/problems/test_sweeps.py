@@ -1,4 +1,4 @@
-"""A sweep's questions, inputs, preemption and secrets, with real processes."""
+"""A sweep's ambiguous scores, inputs, preemption and secrets, with real processes."""
 
 import json
 import signal
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 PYTHON = f"{sys.executable} -S"
 STUDY = "study --space space.toml --metric loss --direction minimize"
-# It saves on SIGTERM, which takes longer than a leftover process gets.
+# It saves on SIGTERM, which takes longer than an orphaned process's timeout.
 RESUMING = """
 path = sys.argv[2] + "/epoch"
 epoch = int(open(path).read()) if os.path.exists(path) else 0
@@ -44,7 +44,7 @@ def run_study(arguments):
 
 
 @pytest.mark.parametrize("naming", ["", "--study-name mine"])
-def test_answered_question_rescores_the_first_trial_from_its_log(naming):
+def test_resolved_ambiguity_rescores_first_trial_from_log(naming):
     write_script(
         "open('runs', 'a').write('x')\n"
         "print(f'val loss: {x}\\nval loss: {x}\\nTest loss: {7 - x}')",
@@ -61,7 +61,7 @@ def test_answered_question_rescores_the_first_trial_from_its_log(naming):
     assert (Path("runs").read_text(), count_states(load_stored_study())["COMPLETE"]) == ("xx", 2)
 
 
-def test_late_question_rescores_every_finished_trial():
+def test_late_ambiguity_rescores_all_finished_trials():
     write_script(
         """
         open("runs", "a").write("x")
@@ -183,7 +183,7 @@ def test_only_the_best_checkpoints_are_kept_on_request(option, kept_count):
     assert kept == sorted(trial.value for trial in load_stored_study().trials)[:kept_count]
 
 
-def test_secrets_reach_the_script_and_nothing_else():
+def test_secrets_are_passed_to_script_and_masked_elsewhere():
     write_script(
         """
         assert sys.argv[3] == os.environ["HF_TOKEN"] != "***"
@@ -205,7 +205,7 @@ def test_secrets_reach_the_script_and_nothing_else():
     )
 
 
-def test_args_passes_a_sweeps_parameters_and_leaves_out_a_null():
+def test_args_placeholder_expands_sweep_parameters_and_omits_null():
     Path("train.py").write_text("import sys\nprint('error:', len(' '.join(sys.argv[1:])))")
     parameters = {"lr": {"value": 0.5}, "schedule": {"values": ["cosine", None]}}
     Path("sweep.yaml").write_text(

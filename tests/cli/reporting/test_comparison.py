@@ -21,7 +21,7 @@ def use_fewer_permutations(monkeypatch):
 @pytest.mark.parametrize(
     ("sampler_count", "seed_count", "max_rate"), [(2, 5, 0.02), (5, 4, 0.05), (5, 5, 0.05)]
 )
-def test_equal_samplers_are_seldom_called_worse(sampler_count, seed_count, max_rate):
+def test_equal_samplers_have_low_false_positive_rate(sampler_count, seed_count, max_rate):
     draws = np.random.default_rng(0).lognormal(0, 2, (400, sampler_count, seed_count))
     results = [significance.compare_with_best(d, np.median(d, axis=1).argmin()) for d in draws]
     assert np.mean([("worse", None) in result for result in results]) < max_rate
@@ -32,7 +32,7 @@ def test_clearly_worse_sampler_is_found_among_five():
     assert significance.compare_with_best(losses, 0)[4] == ("worse", None)
 
 
-def test_a_skewed_win_is_found_and_an_open_case_says_so():
+def test_comparison_detects_skewed_difference_and_reports_inconclusive_cases():
     draws = np.random.default_rng(0).lognormal(0, 1.2, (200, 2, 5)) * [[8.0], [0.009]]
     assert np.mean([compare_pair(*pair)[0] == "worse" for pair in draws]) > 0.95
     assert compare_pair([2], [1])[0] == "cannot tell"
@@ -42,7 +42,7 @@ def test_a_skewed_win_is_found_and_an_open_case_says_so():
 
 
 @pytest.mark.slow
-def test_variants_and_other_samplers_are_rows_in_every_output():
+def test_sampler_variants_and_external_samplers_appear_in_all_outputs():
     Path("mine.py").write_text("import optuna\nclass Mine(optuna.samplers.RandomSampler): pass")
     objective = write_objective(
         'return trial.suggest_float("x", -1, 1) ** 2 + trial.suggest_float("y", 0, 1)'
@@ -76,6 +76,6 @@ def test_several_objectives_are_compared_by_hypervolume():
         f"compare {objective} --direction minimize,maximize --samplers evo,ga --seeds 2 --json"
     )
     document = json.loads(result.out)
-    # A staircase of three points under the reference point (2.2, -0.2).
+    # A Pareto front of three points under the reference point (2.2, -0.2).
     assert document["samplers"]["ga"]["values"] == pytest.approx([0.2 + 1.2 + 0.2 * 2.2] * 2)
     assert (document["metric"], document["samplers"]["ga"]["verdict"]) == ("hypervolume", "tie")

@@ -1,4 +1,4 @@
-"""What the report and the dashboard tell a reader."""
+"""The content of the report and the dashboard."""
 
 import csv
 import io
@@ -32,7 +32,7 @@ def read_report(page):
     return page.inner_text("body")
 
 
-def test_a_medical_report_opens_with_the_question_the_answer_and_the_caveat(page):
+def test_medical_report_starts_with_goal_result_and_limitations(page):
     run_cli("study heart --trials 2 --epochs 5")
     text = read_report(page)
     opening = text.split("The test\n")[0]
@@ -44,7 +44,7 @@ def test_a_medical_report_opens_with_the_question_the_answer_and_the_caveat(page
     assert "Software: evohpo" in text
 
 
-def test_a_report_of_failures_has_no_answer_and_no_empty_figure(page):
+def test_report_of_failed_trials_has_no_result_or_empty_chart(page):
     run_cli(f"study {write_objective('return 1 / 0')} --direction minimize --trials 2")
     text = read_report(page)
     assert "every trial failed" in text
@@ -52,7 +52,7 @@ def test_a_report_of_failures_has_no_answer_and_no_empty_figure(page):
     assert page.locator(".chart").count() == 0
 
 
-def test_a_front_is_listed_whole_with_names_and_directions(page):
+def test_report_lists_full_pareto_front_with_names_and_directions(page):
     study = optuna.create_study(
         storage=STORAGE, directions=["minimize", "maximize"], sampler=EvoSampler(seed=0)
     )
@@ -77,7 +77,7 @@ def fetch():
     return fetch_path
 
 
-def test_the_dashboard_is_readable_right_and_safe(fetch):
+def test_dashboard_content_rendering_and_security(fetch):
     detail = json.loads(fetch("/api/studies/1"))
     attributes = {entry["key"]: entry["value"] for entry in detail["user_attrs"]}
     assert "is recommended" in attributes["evohpo: recommendation"]

@@ -51,7 +51,7 @@ def test_changed_code_starts_a_new_study_and_comments_do_not():
     assert run_study(options="--trials 3").summary["study"] == name
 
 
-def test_a_named_study_needs_allow_code_change_and_selects_in_the_narrowed_range():
+def test_named_study_requires_allow_code_change_and_selects_in_narrowed_range():
     run_study(LINEAR, "--study-name s --trials 6")
     narrowed = 'return trial.suggest_float("x", 8, 10)'
     refused = run_study(narrowed, "--study-name s --trials 9")
@@ -70,7 +70,7 @@ def test_a_dependent_range_excludes_no_trial():
     )
 
 
-def test_the_saved_model_lies_in_a_narrowed_space():
+def test_saved_model_params_are_within_narrowed_space():
     arguments = "study heart --epochs 1 --study-name s --json"
     first = json.loads(run_cli(f"{arguments} --trials 2").out)
     Path("space.toml").write_text("[units_1]\nlow = 2\nhigh = 3")
@@ -87,14 +87,14 @@ def test_a_moved_database_resumes():
     assert (moved["study"], moved["trials"]["complete"]) == (name, 3)
 
 
-def test_failures_do_not_use_up_the_budget_once_their_cause_is_fixed():
+def test_failed_trials_do_not_consume_budget_after_fix():
     assert run_study(f'open("data.txt")\n{LINEAR}', "--trials 3").code == 1
     Path("data.txt").touch()
     assert run_study(options="--trials 3").summary["trials"]["complete"] == 3
     assert "is finished" in run_study(options="--trials 3").err
 
 
-def test_changed_choices_stop_at_once():
+def test_changed_choices_stop_study_immediately():
     run_study('return trial.suggest_categorical("c", [1, 2, 3])', "--trials 2")
     result = run_study('return trial.suggest_categorical("c", [4, 5])', "--allow-code-change")
     assert "changed a parameter's choices" in result.err
@@ -104,7 +104,7 @@ def test_changed_choices_stop_at_once():
     )
 
 
-def test_an_edit_in_mid_run_stops_at_once():
+def test_code_edit_during_run_stops_study_immediately():
     body = f'open("started", "w")\ntime.sleep(0.1)\n{LINEAR}'
     with start_command(
         f"study {write_objective(body)} --direction minimize --trials 500"
@@ -121,7 +121,7 @@ def test_a_printed_parameter_is_exact():
 
 
 @pytest.mark.parametrize("value", ["float('inf')", "-float('inf')", "'0.5'", "1j"])
-def test_a_value_that_is_no_score_gives_no_best_trial(value):
+def test_invalid_objective_value_yields_no_best_trial(value):
     result = run_study(f"return {value}", "--trials 2")
     assert (result.code, result.summary["best"]) == (1, None)
 
@@ -136,7 +136,7 @@ def test_compare_with_a_timeout_keeps_each_samplers_trials():
         assert (row["values"], row["trials"]) == ([study.best_value], [len(study.trials)])
 
 
-def test_a_mostly_invalid_space_runs_to_its_total():
+def test_mostly_invalid_space_runs_all_requested_trials():
     body = """
         a, b, c = (trial.suggest_float(name, 0, 1) for name in "abc")
         if not a < b < c:
@@ -159,7 +159,7 @@ def test_an_exhausted_space_ends_the_study(workers):
         assert len(load_stored_study().trials) <= 24 + 2 * (workers - 1)
 
 
-def test_numpy_values():
+def test_numpy_scores_and_user_attrs_are_stored():
     body = """
         import numpy as np
         size = trial.suggest_categorical("size", np.arange(3))
@@ -186,7 +186,7 @@ def test_a_space_file_is_validated(text, cause):
         read_space_changes(Path("space.toml"), build_default_space(300))
 
 
-def test_halving_cuts_once_at_the_first_report():
+def test_halving_prunes_once_at_first_report():
     def objective(trial):
         value = np.sin(trial.number)
         for step in (10, 20, 40):
@@ -203,11 +203,11 @@ def test_halving_cuts_once_at_the_first_report():
 @pytest.mark.parametrize(
     "option", ["--workers 9999", "--trials 9999999", "--timeout inf", "--trial-timeout inf"]
 )
-def test_a_limit_is_stated(option):
+def test_out_of_range_option_is_named_in_error(option):
     assert option.split()[0] in run_study(LINEAR, option).err
 
 
-def test_a_wrong_study_name_lists_only_the_nearest():
+def test_unknown_study_name_lists_only_closest_matches():
     storage = optuna.storages.RDBStorage("sqlite:///evohpo.db")
     for number in range(40):
         optuna.create_study(storage=storage, study_name=f"study{number}")

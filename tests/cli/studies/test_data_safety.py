@@ -76,7 +76,7 @@ def test_no_output_replaces_a_file_that_a_study_depends_on(function_study):
     assert read_files().items() >= before.items()
 
 
-def test_an_output_is_written_through_and_keeps_its_mode(function_study):
+def test_output_follows_symlink_and_preserves_file_mode(function_study):
     Path("private.html").touch(0o600)
     Path("link.html").symlink_to("private.html")
     assert run_cli("report --output link.html").code == 0
@@ -109,7 +109,7 @@ def test_a_deleted_database_stops_the_study_and_its_trials_are_saved(pattern):
 
 
 @pytest.mark.parametrize("command", ["report", "dashboard", "predict --data new.csv"])
-def test_an_unrelated_database_is_left_alone(command):
+def test_unrelated_database_is_rejected_and_unmodified(command):
     with closing(sqlite3.connect("evohpo.db")) as connection:
         connection.execute("CREATE TABLE notes (text)")
     before = read_files()
@@ -118,14 +118,14 @@ def test_an_unrelated_database_is_left_alone(command):
 
 
 @pytest.mark.parametrize("is_writable", [True, False])
-def test_a_report_writes_nothing_beside_the_database(function_study, monkeypatch, is_writable):
+def test_report_creates_no_files_in_database_directory(function_study, monkeypatch, is_writable):
     monkeypatch.setattr(Database, "is_writable", is_writable)  # Root can write anywhere.
     before = read_files()
     assert run_cli(f"report --output {os.devnull}").code == 0
     assert read_files() == before
 
 
-def test_a_rerun_restores_results_and_a_name_need_not_be_utf8():
+def test_rerun_restores_results_with_non_utf8_file_name():
     for index in range(40):
         label = ["normal", "\x1b[31mill"][index % 2]
         write_image(os.fsdecode(f"images/{label}/{index}\xe9.png".encode("latin-1")), index)

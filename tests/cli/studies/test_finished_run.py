@@ -35,7 +35,7 @@ def test_the_data_is_read_again_only_after_a_change():
     assert run_study()[1]["data"]["rows"] == summary["data"]["rows"] - 1
 
 
-def test_the_hash_covers_every_image_or_is_absent():
+def test_data_hash_covers_every_image_or_is_none():
     def hash_data(data):
         return hash_inputs(StudyOptions(objective=["xray"], data=data))
 

@@ -1,4 +1,4 @@
-"""When the command overrules the best score, and what it says about the parameters."""
+"""When the recommendation overrides the best score, and the parameter diagnostics."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from running import load_stored_study, run_cli, write_objective
 
 from evosampler import recommend_trial
 
-# Its hash makes it rugged, but a run's score depends on the parameters alone.
+# Its hash makes it non-smooth, but a run's score depends on the parameters alone.
 RUGGED = """
 import random
 x = trial.suggest_float("x", -1, 1)
@@ -21,7 +21,7 @@ def run_study(body, options):
 
 
 @pytest.mark.parametrize(("seed", "method"), [("0", "score"), ("trial.number", "model")])
-def test_only_a_repeated_run_overrules_the_best_score(seed, method):
+def test_recommendation_overrides_best_score_only_after_repeated_trial(seed, method):
     body = RUGGED.replace("SEED", seed)
     run_study(body, "--trials 40")
     summary = json.loads(run_study(body, "--trials 40 --json").out)
@@ -42,7 +42,7 @@ def test_enqueued_value_outside_its_range_is_not_the_best():
     assert json.loads(result.out)["recommended"]["params"]["x"] >= 0
 
 
-def test_misspelt_warm_start_parameter_is_named():
+def test_misspelled_warm_start_parameter_is_reported():
     Path("known.toml").write_text("learning_rte = 0.5")
     result = run_study(
         'return trial.suggest_float("learning_rate", 0, 1)', "--trials 1 --warm-start known.toml"
@@ -50,7 +50,7 @@ def test_misspelt_warm_start_parameter_is_named():
     assert "learning_rte, which this study has not used. Did you mean learning_rate?" in result.err
 
 
-def test_tie_is_named():
+def test_tied_trials_are_reported():
     assert (
         "All 4 trials tie"
         in run_study('return 0 * trial.suggest_float("x", 0, 1)', "--trials 4").out
@@ -59,7 +59,7 @@ def test_tie_is_named():
 
 
 @pytest.mark.parametrize(("weight", "expected"), [(0, ["y"]), (0.1, [])])
-def test_parameter_without_effect_is_named(weight, expected):
+def test_ineffective_parameter_is_reported(weight, expected):
     body = 'return (trial.suggest_float("x", -5, 5) - 2) ** 2'
     body += f' + {weight} * trial.suggest_float("y", -5, 5)'
     assert (

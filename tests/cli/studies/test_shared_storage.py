@@ -1,4 +1,4 @@
-"""A storage that a crash has damaged, or that the dashboard and other commands use too."""
+"""A storage that a crash has corrupted, or that the dashboard and other commands use too."""
 
 import io
 import json
@@ -60,7 +60,7 @@ def call_dashboard(storage, path, body=None):
 
 
 @pytest.mark.parametrize("is_appended_to", [False, True])
-def test_torn_journal_line_is_repaired(is_appended_to):
+def test_truncated_journal_line_is_repaired(is_appended_to):
     arguments = f"study {write_objective(QUADRATIC)} --direction minimize --storage j.log"
     run_cli(f"{arguments} --trials 2")
     lines = Path("j.log").read_bytes().splitlines(keepends=True)
@@ -115,7 +115,7 @@ def test_dashboard_edit_during_a_study(location, action):
 
 @pytest.fixture
 def mysql(tmp_path):
-    """A server of our own on loopback."""
+    """A temporary server on loopback."""
     if not (server := shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")):
         pytest.skip("needs MariaDB")
     pymysql, port = pytest.importorskip("pymysql"), find_free_port()
@@ -150,7 +150,7 @@ def test_four_workers_on_mysql_do_not_deadlock(mysql):
     assert count_states(load_stored_study(storage=mysql)) == {"COMPLETE": 80}, result.err
 
 
-def test_dask_workers_share_only_the_resources_that_they_all_see():
+def test_dask_workers_partition_only_shared_resources():
     workers = {f"tcp://node:{n}": (1, Resources([2 * n, 2 * n + 1], "0,1")) for n in range(4)} | {
         "tcp://other:1": (1, Resources([4, 5], "0,1"))
     }

@@ -16,7 +16,7 @@ POWERS_OF_TWO = [64, 8, 1024, 16, 256, 32, 512, 128]
 @pytest.mark.parametrize(
     ("low", "high", "log"), [(0, 1, False), (0.8, 1, False), (1e-5, 1, True), (1, 1.0001, False)]
 )
-def test_floats_stay_strictly_inside_and_still_reach_a_bound(sampler, low, high, log):
+def test_floats_exclude_bounds_and_converge_to_boundary_optimum(sampler, low, high, log):
     def objective(trial):
         x, y = (trial.suggest_float(name, low, high, log=log) for name in "xy")
         assert all(np.float32(low) < np.float32(value) < np.float32(high) for value in (x, y))
@@ -47,7 +47,7 @@ def test_the_largest_integer_stays_in_range(sampler):
 
 
 @pytest.mark.filterwarnings("ignore:Choices for a categorical")
-def test_tuple_choices(sampler, storage):
+def test_tuple_choices_are_supported(sampler, storage):
     def objective(trial):
         layers = [trial.suggest_categorical(f"layers_{i}", [(8,), (8, 8), (9, 9)]) for i in (1, 2)]
         assert all(isinstance(sizes, tuple) for sizes in layers)
@@ -58,7 +58,7 @@ def test_tuple_choices(sampler, storage):
 
 
 @pytest.mark.filterwarnings("ignore:.*constraints_func")
-def test_constraints_func(sampler):
+def test_constraints_func_is_applied(sampler):
     def get_constraints(trial):
         return [trial.params["x0"] + 3]
 
@@ -103,7 +103,7 @@ def test_a_plateau_is_explored(sampler, names, plateau):
 
 
 @pytest.mark.parametrize("outlier", [1e6, -math.inf])
-def test_one_outlier_costs_about_one_trial(sampler, outlier):
+def test_single_outlier_has_bounded_effect_on_best_value(sampler, outlier):
     def get_median_best(objective):
         trial_count = 40 if sampler is EvoSampler else 100
         studies = [run_study(sampler(seed=seed), objective, trial_count) for seed in range(5)]
@@ -116,7 +116,7 @@ def test_one_outlier_costs_about_one_trial(sampler, outlier):
 
 
 @pytest.mark.parametrize("is_added", [True, False])
-def test_a_parameter_is_added_or_removed_later(sampler, is_added):
+def test_search_continues_after_parameter_is_added_or_removed(sampler, is_added):
     def extended_objective(trial):
         return sphere_objective(trial) + (trial.suggest_float("y", -5, 5) + 2) ** 2
 

@@ -66,7 +66,7 @@ def test_a_used_sampler_pickles_at_any_trial(sampler):
     assert get_history(study) == get_history(uninterrupted)
 
 
-def test_a_pickle_names_only_the_public_class(sampler):
+def test_pickle_references_only_public_class(sampler):
     strings = [argument for _, argument, _ in pickletools.genops(pickle.dumps(sampler()))]
     assert [text for text in strings if "evosampler" in str(text)] == ["evosampler"]
 
@@ -109,7 +109,7 @@ def test_unseeded_samplers_differ(sampler):
     )
 
 
-def test_threads_get_distinct_trials(sampler):
+def test_threads_sample_distinct_params(sampler):
     def slow_objective(trial):
         value = grid_objective(trial)
         time.sleep(0.005)

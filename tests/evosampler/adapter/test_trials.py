@@ -84,7 +84,7 @@ def test_pruned_failed_and_non_finite_trials_do_not_stall_evolution(sampler, out
     ],
     ids=lambda pruner: type(pruner).__name__,
 )
-def test_every_pruner_works(sampler, pruner):
+def test_search_converges_with_every_pruner(sampler, pruner):
     def objective(trial):
         value = sphere_objective(trial)
         for step in range(9):

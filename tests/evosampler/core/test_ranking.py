@@ -30,7 +30,7 @@ def test_pareto_rank_then_crowding():
     assert [individual.number for individual in ranked] == [4, 0, 3, 2, 1, 5]
 
 
-def test_two_objectives_approach_their_front(sampler):
+def test_two_objective_search_converges_to_pareto_front(sampler):
     def objective(trial):
         position, distance = trial.suggest_float("position", 0, 1), sphere_objective(trial)
         return position + distance, position - distance

@@ -59,7 +59,7 @@ def test_a_continuous_parent_is_never_duplicated(sampler):
 
 
 @pytest.mark.parametrize(("low", "high", "target"), [(2, 4, 3), (-50, 50, 30), (20, 30, 27)])
-def test_the_search_follows_a_changed_range(sampler, low, high, target):
+def test_search_adapts_to_changed_range(sampler, low, high, target):
     study = run_study(sampler(seed=0), lambda t: 100 + t.suggest_float("x", 0, 10), 20)
     study.optimize(lambda t: abs(t.suggest_float("x", low, high) - target), n_trials=120)
     assert all(low <= trial.params["x"] <= high for trial in study.trials[20:])

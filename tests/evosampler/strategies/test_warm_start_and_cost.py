@@ -17,7 +17,7 @@ def get_median_best(trial_count, **settings):
     return np.median([run_study(s, sphere_objective, trial_count).best_value for s in samplers])
 
 
-def test_an_old_study_with_another_scale_direction_and_space_helps():
+def test_warm_start_transfers_across_scale_direction_and_space():
     def old_objective(trial):
         first, second = trial.suggest_float("x0", -9, 9), trial.suggest_int("x1", -3, 3)
         third, other = trial.suggest_categorical("x2", [-4, 1, 4]), trial.suggest_float("y", 0, 1)
@@ -27,12 +27,12 @@ def test_an_old_study_with_another_scale_direction_and_space_helps():
     assert get_median_best(6, warm_start=[old_study]) < get_median_best(6) / 3
 
 
-def test_a_misleading_study_costs_little():
+def test_misleading_warm_start_has_bounded_regret():
     old_study = run_old_study(lambda trial: -sphere_objective(trial))
     assert get_median_best(30, warm_start=old_study) < max(get_median_best(25), 0.02)
 
 
-def test_dictionaries_are_tried_first_within_the_ranges_and_only_once():
+def test_warm_start_params_run_first_once_and_within_bounds():
     known = [{"x0": 0.1, "x1": 99, "x2": 0.3, "other": 1}, {"x0": 0.7}, {"x0": 0.7}]
     study = run_study(EvoSampler(seed=0, warm_start=known), sphere_objective, 5)
     first, second, *_ = (trial.params for trial in study.trials)
@@ -41,7 +41,7 @@ def test_dictionaries_are_tried_first_within_the_ranges_and_only_once():
     assert count_unique_params(study.trials) == 5
 
 
-def test_a_warm_study_resumes_exactly_whatever_the_old_one_does_later():
+def test_warm_start_resume_is_independent_of_source_study_changes():
     old_study = run_old_study(sphere_objective)
     sampler = EvoSampler(seed=0, warm_start=[old_study, old_study])
     pickled = pickle.dumps(sampler)
@@ -58,12 +58,12 @@ def test_a_warm_study_resumes_exactly_whatever_the_old_one_does_later():
     "settings",
     [{"warm_start": ["name"]}, {"warm_start": optuna.create_study()}, {"cost_budget": 0}],
 )
-def test_a_bad_argument_is_named(settings):
+def test_invalid_argument_is_named_in_error(settings):
     with pytest.raises((TypeError, ValueError), match=next(iter(settings))):
         EvoSampler(**settings)
 
 
-def test_a_cost_budget_buys_cheap_trials_and_ends_the_study():
+def test_cost_budget_prefers_low_cost_trials_and_stops_study():
     def objective(trial):
         trial.set_user_attr("cost", trial.suggest_float("size", 1, 100, log=True))
         return sphere_objective(trial)

@@ -1,4 +1,4 @@
-"""Image sets that would give a leak or wrong classes if they were read naively."""
+"""Image sets that would cause leakage or wrong classes if they were read naively."""
 
 import hashlib
 
@@ -170,7 +170,7 @@ def test_image_over_pixel_limit_is_rejected(tmp_path, side):
         decode_image(tmp_path / "huge.png", 16)
 
 
-def test_mask_beside_its_image_is_no_sample(tmp_path):
+def test_mask_files_are_excluded_from_samples(tmp_path):
     for index in range(20):
         for suffix in ("", "_mask"):
             write_image(tmp_path / CLASSES[index % 2] / f"scan ({index}){suffix}.png")

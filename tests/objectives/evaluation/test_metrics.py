@@ -53,7 +53,7 @@ def test_multiclass_and_regression_metrics_match_scikit_learn():
     )
 
 
-def test_intervals_cover_when_patients_have_several_samples():
+def test_intervals_have_nominal_coverage_with_multiple_samples_per_patient():
     sensitivity, specificity = stats.norm.sf(-0.5), stats.norm.cdf(0.5)
     truths = {
         "auc": stats.norm.cdf(0.5**0.5),
@@ -82,7 +82,7 @@ def test_intervals_cover_when_patients_have_several_samples():
     assert np.mean(is_covered, axis=0) == pytest.approx([0.95] * 5, abs=0.04)
 
 
-def test_calibration_finds_and_removes_a_wrong_slope():
+def test_calibration_detects_and_corrects_slope():
     labels, logits = draw_cohort(8000)
     scores = compute_metrics(labels, expand_binary_probabilities(special.expit(logits / 1.5)))
     assert scores["calibration_slope"] == pytest.approx(1.5, abs=0.1)
@@ -101,7 +101,7 @@ def test_calibration_finds_and_removes_a_wrong_slope():
         ("0.3", "decision_threshold", 0.3),
     ],
 )
-def test_a_threshold_holds_on_new_samples(rule, key, expected):
+def test_threshold_generalizes_to_new_samples(rule, key, expected):
     cohorts = [
         (labels, expand_binary_probabilities(special.expit(logits)))
         for labels, logits in (draw_cohort(6000, 0), draw_cohort(6000, 1))
@@ -115,12 +115,12 @@ def test_a_threshold_holds_on_new_samples(rule, key, expected):
 
 
 @pytest.mark.parametrize("rule", ["1", "90%", "recall=0.9", "sensitivity=90", "nan"])
-def test_a_bad_threshold_is_refused(rule):
+def test_invalid_threshold_is_rejected(rule):
     with pytest.raises(InputError, match="«decision_threshold"):
         ThresholdRule.parse(rule)
 
 
-def test_another_unit_is_refused_and_a_shift_is_named():
+def test_unit_mismatch_is_rejected_and_distribution_shift_is_reported():
     values = np.random.default_rng(0).normal(240, 40, 300)
     training_range = summarize_range(values[:200])
     assert check_range("chol", values[200:], training_range) == []

@@ -1,4 +1,4 @@
-"""Tables that would give a leak or a wrong value if they were read naively."""
+"""Tables that would cause leakage or a wrong value if they were read naively."""
 
 import numpy as np
 import openpyxl
@@ -235,7 +235,7 @@ def test_a_row_of_units_is_not_the_header(create_objective, cohort):
     )
 
 
-def test_a_title_as_wide_as_the_table_is_not_its_header(create_objective, cohort):
+def test_full_width_title_row_is_not_header(create_objective, cohort):
     titled = create_objective(cohort, preamble="Registry,Ward B,2021,export,final,v2\n")
     assert (
         titled.dataset.summary.fingerprint == create_objective(cohort).dataset.summary.fingerprint

@@ -46,7 +46,7 @@ def fit_baselines(frame, threshold=None):
     return setup, fit_table_baselines(table, setup, seed=0)
 
 
-def test_random_labels_are_seldom_better_even_against_a_bad_baseline():
+def test_random_labels_have_low_false_positive_rate_against_weak_baseline():
     rng, verdicts = np.random.default_rng(0), []
     for _ in range(60):
         labels, noise = (rng.random(120) < 0.3) * 1, rng.normal(size=(2, 120))
@@ -76,7 +76,7 @@ def test_verdict_sentence(size, model_noise, baseline_noise, expected):
     assert expected in format_sentence(summary)
 
 
-def test_clear_loss_in_auc_decides_beside_a_log_loss_within_noise():
+def test_significantly_lower_auc_decides_verdict_if_log_loss_is_within_noise():
     rng = np.random.default_rng(0)
     logits = rng.normal(-1, 2, 400)
     labels = (rng.random(400) < special.expit(logits)) * 1
@@ -101,7 +101,7 @@ def test_baselines_on_random_labels_are_no_worse_than_the_prevalence():
     )
 
 
-def test_baselines_tell_a_code_from_a_gap_and_follow_the_threshold_rule():
+def test_baselines_distinguish_codes_from_missing_values_and_apply_threshold_rule():
     rng = np.random.default_rng(0)
     kinds, values = rng.integers(4, size=1200), rng.integers(21, 60, 1200)
     frame = pd.DataFrame(
@@ -132,7 +132,7 @@ def test_multiclass_calibration_intercept_shows_a_biased_class():
 
 
 @pytest.mark.parametrize(("truth", "correlation"), [(0.97, 0.5), (0.95, 0.8), (0.7, 0.3)])
-def test_clustered_proportion_interval_covers_near_one(truth, correlation):
+def test_clustered_proportion_interval_has_coverage_near_proportion_one(truth, correlation):
     rng, total = np.random.default_rng(0), 1 / correlation - 1
     is_covered = []
     for _ in range(500):

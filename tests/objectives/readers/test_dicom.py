@@ -81,7 +81,7 @@ def build_window_group():
         ),
     ],
 )
-def test_a_dicom_image_is_rendered_as_the_standard_says(tmp_path, elements, expected):
+def test_dicom_rendering_conforms_to_standard(tmp_path, elements, expected):
     path = write_dicom(tmp_path / "1", **elements)
     assert is_image(path)
     np.testing.assert_allclose(decode_image(path, 16), expected, atol=1.1)
@@ -98,14 +98,14 @@ def test_padding_is_black_at_either_polarity(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "outlier"), [("uint16", 65535), ("float32", np.nan), ("float32", 1e9)]
 )
-def test_one_pixel_changes_no_other(dtype, outlier):
+def test_outlier_pixel_does_not_affect_other_pixels(dtype, outlier):
     values = RAMP.astype(dtype)
     values[8, 8] = outlier
     differences = decode_image(values, 16).astype(int) - decode_image(RAMP.astype(dtype), 16)
     assert np.sum(np.abs(differences) > 2) <= 1
 
 
-def test_a_16_bit_tiff_may_have_white_at_zero(tmp_path):
+def test_16_bit_tiff_supports_white_is_zero(tmp_path):
     Image.fromarray(RAMP).save(path := tmp_path / "a.tif", tiffinfo={262: 0})
     np.testing.assert_allclose(decode_image(path, 16), 255 - decode_image(RAMP, 16), atol=1)
 
@@ -147,19 +147,19 @@ def test_lossy_jpeg_decodes(name):
     assert np.ptp(decode_image(Path(get_testdata_file(name, download=False)), 32)) > 50
 
 
-def test_12_bit_jpeg_names_its_extra(monkeypatch):
+def test_12_bit_jpeg_error_names_required_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "libjpeg", None)
     with pytest.raises(InputError, match=r"evohpo\[jpeg12\]"):
         decode_image(Path(get_testdata_file("JPGExtended.dcm", download=False)), 32)
 
 
 @pytest.mark.parametrize("sop_class", [uid.SegmentationStorage, uid.RTDoseStorage])
-def test_mask_or_dose_map_is_no_image(tmp_path, sop_class):
+def test_mask_or_dose_map_is_not_an_image(tmp_path, sop_class):
     assert not is_image(write_dicom(tmp_path / "a.dcm", SOPClassUID=sop_class))
 
 
 @pytest.mark.parametrize(("issuers", "patient_count"), [(["A", None], 8), (["A", "B"], 16)])
-def test_only_two_named_issuers_split_a_patient_id(tmp_path, issuers, patient_count):
+def test_patient_id_is_split_only_by_distinct_explicit_issuers(tmp_path, issuers, patient_count):
     rng = np.random.default_rng(0)
     for index in range(32):
         (directory := tmp_path / ["normal", "ill"][index % 2]).mkdir(exist_ok=True)
@@ -170,7 +170,7 @@ def test_only_two_named_issuers_split_a_patient_id(tmp_path, issuers, patient_co
     assert load_images(list_dataset(tmp_path, None, None), 16).summary.group_count == patient_count
 
 
-def test_patients_come_from_the_files_and_a_dose_report_is_no_image(tmp_path):
+def test_patient_ids_are_read_from_dicom_and_dose_report_is_ignored(tmp_path):
     rng = np.random.default_rng(0)
     for index in range(24):
         directory = tmp_path / ["normal", "ill"][index % 2]

@@ -79,7 +79,7 @@ def get_names_by_split(objective):
     return [[names[index] for index in indices] for indices in objective.split_indices.values()]
 
 
-def test_non_image_files_are_ignored_and_a_copy_joins_its_original(image_directory):
+def test_non_image_files_are_ignored_and_duplicates_are_grouped(image_directory):
     expected = create_objective(image_directory)
     for extra_file in (".DS_Store", "ill/._0.png", "ill/Thumbs.db", "well/notes.txt"):
         (image_directory / extra_file).write_bytes(b"\0junk")

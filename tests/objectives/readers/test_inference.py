@@ -1,4 +1,4 @@
-"""Inference deletes no row, erases no value, and asks where a guess would change the result."""
+"""Inference deletes no row, erases no value, and raises InputError on ambiguous input."""
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ def get_input(table, name):
     return next(entry for entry in table.schema.inputs if entry.name == name)
 
 
-def test_equal_rows_of_a_sparse_table_all_count(rng):
+def test_equal_rows_of_sparse_table_are_retained(rng):
     flags = pd.DataFrame(rng.random((3000, 25)) < 0.01).astype(int).add_prefix("flag_")
     frame = flags.assign(sex=rng.integers(2, size=3000), target=(rng.random(3000) < 0.09) * 1)
     table = load_table(frame)
@@ -48,7 +48,7 @@ def test_equal_rows_of_a_sparse_table_all_count(rng):
 
 
 @pytest.mark.parametrize("has_row_ids", [False, True])
-def test_copies_are_kept_on_one_side_of_each_split(cohort, has_row_ids):
+def test_duplicate_rows_do_not_span_splits(cohort, has_row_ids):
     frame = pd.concat([cohort] * 3).sample(frac=1, random_state=0)
     table = load_table(frame.assign(id=range(3 * SIZE)) if has_row_ids else frame)
     splits = split_table(table, 0)
@@ -86,7 +86,7 @@ def test_only_a_declared_code_is_missing(cohort):
     assert get_input(load_table(frame, missing_value=["sbp=none"]), "sbp").suspected_codes == []
 
 
-def test_roles_follow_contents_and_not_names(cohort, rng):
+def test_column_roles_are_inferred_from_contents_not_names(cohort, rng):
     words = ["pain", "mild", "stable", "reports", "no", "fever", "since", "monday", "left", "arm"]
     frame = cohort.assign(
         age_at_index_date=rng.integers(20, 90, SIZE),
@@ -109,7 +109,7 @@ def test_roles_follow_contents_and_not_names(cohort, rng):
     assert "remark (free text)" in " ".join(summary.notes)
 
 
-def test_dropped_column_never_becomes_the_patient(cohort, rng):
+def test_dropped_column_is_never_used_as_patient_column(cohort, rng):
     months = rng.integers(1, 180, SIZE)
     frame = cohort.assign(os_months=months, pfs_months=months)
     table = load_table(frame, drop=["os_months", "pfs_months"])
@@ -152,7 +152,7 @@ def test_category_matches_another_spelling_of_its_number(cohort):
     assert table.schema.read_features(resaved)[0].equals(table.features)
 
 
-def test_few_integers_are_numbers_and_levels(cohort, rng):
+def test_low_cardinality_integers_are_numeric_with_levels(cohort, rng):
     entry = get_input(load_table(cohort.assign(race=rng.integers(1, 5, SIZE))), "race")
     assert (entry.kind, entry.levels) == ("number", [1, 2, 3, 4])
 
@@ -186,7 +186,7 @@ def test_bounds_and_pairs_are_numbers(cohort, rng):
 
 
 @pytest.mark.parametrize("separator", ["|", "; ", ", ", " and "])
-def test_positive_label_counts_in_every_list_that_has_it(cohort, separator):
+def test_positive_label_matches_within_multi_label_cells(cohort, separator):
     values = ["No Finding", "Effusion", "Mass", f"Effusion{separator}Mass", "Pleural Effusion"]
     frame = cohort.assign(target=np.resize(values, SIZE))
     table = load_table(frame, positive="effusion")
@@ -203,7 +203,7 @@ def draw_follow_up(rng):
 @pytest.mark.parametrize(
     "name", ["followup_days", "futime", "OS (months)", "t2death", "days", "beobachtung"]
 )
-def test_follow_up_time_is_asked_about(cohort, rng, name):
+def test_follow_up_time_column_raises_input_error(cohort, rng, name):
     times, events = draw_follow_up(rng)
     frame = cohort.assign(**{name: times, "target": events})
     with pytest.raises(InputError, match="follow-up time"):
@@ -211,7 +211,7 @@ def test_follow_up_time_is_asked_about(cohort, rng, name):
     assert len(load_table(frame, keep=[name]).schema.inputs) == 5
 
 
-def test_duration_known_at_baseline_raises_no_question(cohort, rng):
+def test_duration_known_at_baseline_is_accepted(cohort, rng):
     frame = cohort.assign(
         smoking_years=rng.integers(0, 30, SIZE) + 10 * cohort["target"],
         protime=rng.normal(11, 1, SIZE).round(1) - cohort["target"],
@@ -223,7 +223,7 @@ def test_duration_known_at_baseline_raises_no_question(cohort, rng):
     assert load_table(frame, target="smoking_years").summary.task == "regression"
 
 
-def test_censored_target_is_asked_about(cohort, rng):
+def test_censored_target_raises_input_error(cohort, rng):
     times, events = draw_follow_up(rng)
     frame = cohort.drop(columns="target").assign(time=times, status=events)
     with pytest.raises(InputError, match=r"censored.*«keep='time'"):
@@ -231,7 +231,7 @@ def test_censored_target_is_asked_about(cohort, rng):
     assert load_table(frame, target="time", keep=["time"]).summary.task == "regression"
 
 
-def test_level_that_reveals_the_event_is_asked_about(cohort, rng):
+def test_level_that_leaks_positive_class_raises_input_error(cohort, rng):
     destinations = rng.choice(["Home", "Hospice", "SNF"], SIZE)
     is_expired = (cohort["target"] == 1) & (rng.random(SIZE) < 0.3)
     with pytest.raises(InputError, match="discharge_to=expired"):
@@ -239,7 +239,7 @@ def test_level_that_reveals_the_event_is_asked_about(cohort, rng):
 
 
 @pytest.mark.parametrize("spread", [0, 3])
-def test_column_that_reveals_one_class_of_three_is_asked_about(cohort, rng, spread):
+def test_column_that_leaks_one_of_three_classes_raises_input_error(cohort, rng, spread):
     results = rng.choice(["negative", "positive", "invalid"], SIZE, p=[0.6, 0.3, 0.1])
     cycles = np.where(
         results == "positive", rng.uniform(14, 38, SIZE), 45 + spread * rng.random(SIZE)
@@ -248,13 +248,13 @@ def test_column_that_reveals_one_class_of_three_is_asked_about(cohort, rng, spre
         load_table(cohort.assign(ct=cycles.round(1), target=results))
 
 
-def test_iris_raises_no_question():
+def test_iris_loads_without_input_error():
     from sklearn.datasets import load_iris
 
     assert load_table(load_iris(as_frame=True).frame, task="multiclass").summary.rows == 150
 
 
-def test_all_questions_come_at_once_with_options_to_paste(cohort, rng):
+def test_all_ambiguities_are_reported_in_one_error_with_options(cohort, rng):
     times, events = draw_follow_up(rng)
     frame = cohort.assign(
         **{"follow-up (d)": times, "target": np.where(events, "B", "A")},
@@ -287,7 +287,7 @@ def test_genotypes_keep_their_case(cohort, rng):
     assert table.features["genotype"].nunique() == 3
 
 
-def test_new_data_in_another_unit_is_refused(cohort):
+def test_new_data_in_another_unit_is_rejected(cohort):
     schema = load_table(cohort.assign(weight=cohort["age"].astype(str) + " kg")).schema
     with pytest.raises(InputError, match="is in lb, but the model's is in kg"):
         schema.read_features(read_sheet(cohort.assign(weight="86 lb")))
@@ -303,6 +303,6 @@ def test_keep_reads_words_among_numbers_as_categories(cohort):
     assert table.schema.read_features(read_sheet(frame))[0].equals(table.features)
 
 
-def test_spellings_of_yes_and_no_are_asked_about(cohort):
+def test_multiple_yes_no_spellings_require_positive(cohort):
     with pytest.raises(InputError, match=r"«positive='y\|yes'"):
         load_table(cohort.assign(target=np.resize(["Yes", "Y", "No", "N"], SIZE)))

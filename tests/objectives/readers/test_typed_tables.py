@@ -1,4 +1,4 @@
-"""Typed input stays typed, and a file that expands past a limit is refused."""
+"""Typed input stays typed, and a file that expands past a limit is rejected."""
 
 import gzip
 import subprocess
@@ -28,7 +28,7 @@ def frame(tmp_path, monkeypatch):
     )
 
 
-def test_large_ids_beside_a_null_stay_distinct(frame):
+def test_large_ids_in_nullable_column_remain_distinct(frame):
     ids = pa.array([None, *(2**60 + n // 2 for n in range(1, SIZE))])
     parquet.write_table(pa.table(frame).append_column("patient_id", ids), "t.parquet")
     assert load_table("t.parquet").summary.group_count == SIZE // 2 + 1
@@ -44,7 +44,7 @@ def test_typed_number_ignores_the_decimal_comma_of_a_text_column(frame, name):
     assert set(features["dose"]) == {1.5, 2.25}
 
 
-def test_binary_and_nested_columns_are_named_and_left_out(frame):
+def test_binary_and_nested_columns_are_reported_and_excluded(frame):
     frame.assign(
         blob=[b"\xff%d" % n for n in range(SIZE)],
         codes=[[1, 2]] * SIZE,
@@ -56,14 +56,14 @@ def test_binary_and_nested_columns_are_named_and_left_out(frame):
     assert summary.roles["ward"] == summary.roles["stage"] == "categorical"
 
 
-def test_directory_of_parts_is_one_table(frame):
+def test_partitioned_parquet_directory_loads_as_one_table(frame):
     frame.assign(site=np.resize(["a", "b", "c"], SIZE)).to_parquet("parts", partition_cols=["site"])
     table = load_table("parts")
     assert sorted(table.features["weight"]) == sorted(frame["weight"])
     assert table.summary.roles["site"] == "categorical"
 
 
-def test_formula_without_a_cached_value_is_no_gap(frame):
+def test_formula_without_cached_value_raises_input_error(frame):
     frame.to_excel("t.xlsx", index=False)
     workbook = openpyxl.load_workbook("t.xlsx")
     workbook.active["A7"] = "=B7*2"
@@ -114,7 +114,7 @@ def write_gzip_bomb():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("write_file", [write_parquet_bomb, write_gzip_bomb])
-def test_file_that_expands_past_a_limit_is_refused_within_4_gb(frame, write_file):
+def test_file_that_expands_past_a_limit_is_rejected_within_4_gb(frame, write_file):
     script = (
         f"ulimit -v 4000000; {sys.executable} -m evohpo.cli inspect table --data {write_file()}"
     )

@@ -120,7 +120,7 @@ def test_a_backbone_is_fine_tuned_and_its_model_needs_no_weights_file(tmp_path):
     assert objective.test(path).model.sum(axis=1) == pytest.approx(np.ones(40))
 
 
-def test_grad_cam_marks_the_region_that_the_network_reads():
+def test_grad_cam_highlights_region_used_by_network():
     head = torch.nn.Linear(4, 2, bias=False)
     head.weight.data = torch.tensor([[0.0, 0, 0, 0], [0, 1, 0, 0]])
     network = torch.nn.Sequential(
@@ -178,7 +178,7 @@ def test_test_split_affects_neither_score_nor_final_model_nor_calibration(tmp_pa
     assert contents[0] == contents[1]
 
 
-def test_border_that_reveals_the_class_is_detected(tmp_path):
+def test_border_label_leakage_is_detected(tmp_path):
     objective = XrayObjective(data="phantom", epochs=1, image_size=16)
     model = objective.fit_final(SMALL_PARAMS, tmp_path)
     assert not objective.test(model).details["border"]["reveals_class"]
