@@ -1,6 +1,6 @@
 """The stronger baseline's test loss over that of bagged CatBoost or a cross-validated linear model.
 
-The peers get the same test split and folds, and the table as pandas reads it.
+The reference models get the same test split and folds, and the table as pandas reads it.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def compute_test_loss(task, labels, outputs):
     return float(loss**0.5 if task.loss_metric == "rmse" else loss)
 
 
-def measure_peers(path, labels, task, splits, seed):
+def measure_reference_losses(path, labels, task, splits, seed):
     class_count = len(task.classes)
     features = pd.read_csv(path, sep="\t").drop(columns="target").to_numpy()
 
@@ -65,17 +65,24 @@ def measure_ratio(path, name, seed):
     cache_file = CACHE / f"{name}-{table.summary.group_count}-{seed}.json"
     if not cache_file.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        cache_file.write_text(json.dumps(measure_peers(path, table.labels, task, splits, seed)))
-    peers, start = json.loads(cache_file.read_text()), time.perf_counter()
+        cache_file.write_text(
+            json.dumps(measure_reference_losses(path, table.labels, task, splits, seed))
+        )
+    reference_losses, start = json.loads(cache_file.read_text()), time.perf_counter()
     rule = task.parse_threshold_rule(None, is_tuned=True)
     setup = BaselineSetup(task, table.labels, splits.trial_folds, splits.test, rule)
     losses = {
         name: compute_test_loss(task, table.labels[splits.test], baseline.outputs)
         for name, baseline in fit_table_baselines(table, setup, seed).items()
     }
-    ratio = min(losses.values()) / min(peers.values())
-    listed = ", ".join(f"{model} {loss:.4f}" for model, loss in (losses | peers).items())
-    print(f"{name:15}{ratio:.3f} in {time.perf_counter() - start:2.0f} s: {listed}", flush=True)
+    ratio = min(losses.values()) / min(reference_losses.values())
+    formatted_losses = ", ".join(
+        f"{model} {loss:.4f}" for model, loss in (losses | reference_losses).items()
+    )
+    print(
+        f"{name:15}{ratio:.3f} in {time.perf_counter() - start:2.0f} s: {formatted_losses}",
+        flush=True,
+    )
     return ratio
 
 

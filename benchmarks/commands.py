@@ -1,4 +1,4 @@
-"""Seconds for each command, from its start to its exit, on a small and a large made-up input."""
+"""Seconds for each command, from its start to its exit, on a small and a large synthetic input."""
 
 import argparse
 import runpy

@@ -39,7 +39,7 @@ def measure_speedup(protocol, configuration_count, seed, data):
     sampler = optuna.samplers.RandomSampler(seed)
     study = optuna.create_study(sampler=sampler, pruner=optuna.pruners.NopPruner())
     if protocol == "paper":
-        # The slowest configuration, where arithmetic outweighs any overhead.
+        # The slowest configuration, where arithmetic dominates the overhead.
         widths = {f"units_{depth}": 1000 for depth in (1, 2, 3)}
         study.enqueue_trial({**widths, "batch_size": 1, "optimizer": "adam"})
     # Warm up, so that neither timing includes encoding the folds or starting the runtime.

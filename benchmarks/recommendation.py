@@ -1,4 +1,4 @@
-"""The true score of what is recommended on the noisy scikit-learn tasks, and its interval."""
+"""The true score of the recommended trial on the noisy scikit-learn tasks, and its interval."""
 
 import argparse
 import warnings
@@ -17,12 +17,12 @@ SAMPLERS = {"tpe": optuna.samplers.TPESampler, "evo": EvoSampler}
 def estimate_true_score(task, params):
     """The mean over folds that no trial has used."""
 
-    def evaluate(number):
+    def evaluate_params(number):
         trial = optuna.trial.FixedTrial(params, number)
         trial.study = SimpleNamespace(user_attrs={"seed": 10**6})
         return task.objective(trial)
 
-    return np.mean(list(map(evaluate, range(REPEAT_COUNT))))
+    return np.mean(list(map(evaluate_params, range(REPEAT_COUNT))))
 
 
 def measure_study(task, sampler_class, seed):

@@ -106,7 +106,7 @@ def measure_space_shapes():
 
 
 def measure_pruner():
-    """One call of EvoPruner, beside one TPE proposal, in a study of 20 steps a trial."""
+    """Time one EvoPruner call against one TPE proposal, with 20 steps per trial."""
     seconds = {"proposal": [], "should_prune": []}
 
     def objective(trial):
@@ -148,7 +148,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     SAMPLER_NAMES[:] = arguments.samplers
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    for study in create_studies().values():  # The first proposals import what they need.
+    for study in create_studies().values():  # Warm up the lazy imports.
         study.optimize(evaluate_mixed, n_trials=12)
     print(" " * 20, *(f"{name:>12}" for name in SAMPLER_NAMES))
     for name in arguments.parts:

@@ -1,4 +1,4 @@
-"""CPU time of a sweep's own work, each beside its plain equivalent. Medians of five rounds."""
+"""CPU overhead of each sweep operation against its baseline. Medians of five rounds."""
 
 import argparse
 import resource
@@ -14,30 +14,30 @@ from commands import store_trivial_study
 
 ROUND_COUNT = 5
 SOURCE = """
-def first(trial):
+def linear_objective(trial):
     return trial.suggest_float("x", 0, 1)
 
-def boost(trial):
+def boosting_objective(trial):
     import lightgbm
     from sklearn.datasets import load_breast_cancer
 
     x, y = load_breast_cancer(return_X_y=True)
 
-    def report(round):
-        trial.report(round.evaluation_result_list[0][2], round.iteration)
-        trial.should_prune()  # Ignored, so that both sides train equally long.
+    def report_iteration(callback_env):
+        trial.report(callback_env.evaluation_result_list[0][2], callback_env.iteration)
+        trial.should_prune()  # Ignored, so that both commands run the same iterations.
 
     settings = {"objective": "binary", "verbose": -1, "num_threads": 1, "learning_rate": 0.02}
     settings["lambda_l2"] = trial.suggest_float("l2", 1, 2)
     train, valid = lightgbm.Dataset(x[:400], y[:400]), lightgbm.Dataset(x[400:], y[400:])
-    model = lightgbm.train(settings, train, 300, [valid], callbacks=[report])
+    model = lightgbm.train(settings, train, 300, [valid], callbacks=[report_iteration])
     return model.best_score["valid_0"]["binary_logloss"]
 """
 OPTUNA = [str(Path(sys.executable).with_name("optuna"))]
 
 
-def measure_cpu(command):
-    """With the descendants that the command has waited for, in a new database if it makes one."""
+def measure_cpu_seconds(command):
+    """Return the CPU time of `command` and its reaped descendants, after deleting new.db."""
     for path in Path().glob("new.db*"):
         path.unlink()
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -45,18 +45,25 @@ def measure_cpu(command):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def compare_commands(label, ours, plain):
-    rounds = np.array([[measure_cpu(ours), measure_cpu(plain)] for _ in range(ROUND_COUNT)])
-    ours_seconds, plain_seconds = np.median(rounds, axis=0)
+def compare_commands(label, study_command, baseline_command):
+    rounds = np.array(
+        [
+            [measure_cpu_seconds(study_command), measure_cpu_seconds(baseline_command)]
+            for _ in range(ROUND_COUNT)
+        ]
+    )
+    study_seconds, baseline_seconds = np.median(rounds, axis=0)
     ratio = np.median(rounds[:, 0] / rounds[:, 1])
-    print(f"{label}: {ours_seconds:.2f} s against {plain_seconds:.2f} s, {ratio:.2f}x", flush=True)
+    print(
+        f"{label}: {study_seconds:.2f} s against {baseline_seconds:.2f} s, {ratio:.2f}x", flush=True
+    )
 
 
 def build_study_command(arguments):
     return [*PROGRAM, *f"study --direction minimize --storage sqlite:///new.db {arguments}".split()]
 
 
-def build_plain_command(function, trial_count, storage=None):
+def build_baseline_command(function, trial_count, storage=None):
     study = f"optuna.create_study(storage={storage!r})"
     return [
         sys.executable,
@@ -66,15 +73,23 @@ def build_plain_command(function, trial_count, storage=None):
 
 
 def measure_reports():
-    ours = build_study_command("own.py:boost --trials 60 --sampler tpe --pruner median")
-    compare_commands("60 boosting trials, against memory", ours, build_plain_command("boost", 60))
+    study_command = build_study_command(
+        "own.py:boosting_objective --trials 60 --sampler tpe --pruner median"
+    )
+    compare_commands(
+        "60 boosting trials, against memory",
+        study_command,
+        build_baseline_command("boosting_objective", 60),
+    )
 
 
 def measure_startup():
-    ours = build_study_command("own.py:first --trials 1")
+    study_command = build_study_command("own.py:linear_objective --trials 1")
     for name, storage in [("SQLite", "sqlite:///new.db"), ("memory", None)]:
         compare_commands(
-            f"one trial, against {name}", ours, build_plain_command("first", 1, storage)
+            f"one trial, against {name}",
+            study_command,
+            build_baseline_command("linear_objective", 1, storage),
         )
 
 
@@ -83,7 +98,7 @@ def measure_script():
 
     def measure_study(trial_count):
         options = f"--space space.toml --metric loss --trials {trial_count}"
-        return measure_cpu(build_study_command(f"{options} -- echo {{y}} loss={{x}}"))
+        return measure_cpu_seconds(build_study_command(f"{options} -- echo {{y}} loss={{x}}"))
 
     costs = [(measure_study(220) - measure_study(20)) / 200 for _ in range(ROUND_COUNT)]
     print(f"a script's trial, `echo` included: {1000 * np.median(costs):.1f} ms", flush=True)

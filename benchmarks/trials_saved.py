@@ -128,10 +128,10 @@ if __name__ == "__main__":
         suite = SUITES[name]
         seeds = range(arguments.first_seed, arguments.first_seed + suite.seed_count)
         # The baselines do not depend on this code, so their curves are measured once.
-        unmeasured = [
+        unmeasured_baselines = [
             baseline for baseline in suite.baselines if not get_result_path(name, baseline).exists()
         ]
-        for sampler in dict.fromkeys([*unmeasured, arguments.sampler]):
+        for sampler in dict.fromkeys([*unmeasured_baselines, arguments.sampler]):
             curves = measure_curves(name, sampler, seeds, suite.trial_count, arguments.jobs)
             text = json.dumps({family: curve.tolist() for family, curve in curves.items()})
             get_result_path(name, sampler).write_text(text)
