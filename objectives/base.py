@@ -56,7 +56,7 @@ class Samples:
     names: list[str]
     # A hash of each sample's contents and label, by which `predict` identifies it.
     keys: list[str]
-    # Class indices, or numbers. Only those that `is_labelled` marks mean anything.
+    # Class indices, or numbers. Only those that `is_labelled` marks are valid.
     labels: NDArray[Any]
     is_labelled: NDArray[np.bool_]
     groups: Integers
@@ -82,7 +82,7 @@ class Dataset(Protocol):
 
     @property
     def class_labels(self) -> list[str]:
-        """Each class as the user spelled it."""
+        """Each class label as written in the input."""
 
     @property
     def private_record(self) -> dict[str, Any]:
@@ -90,5 +90,5 @@ class Dataset(Protocol):
 
 
 def name_task(class_count: int) -> str:
-    """The one place where a reader, or a migration, derives the task from the classes."""
+    """Derive the task name from the classes. All readers and migrations use this function."""
     return {0: "regression", 2: "binary"}.get(class_count, "multiclass")

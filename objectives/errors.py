@@ -11,14 +11,14 @@ class InputError(ValueError):
     """The user's input is invalid or incomplete."""
 
 
-def check_format(found: int, known: int, what: object) -> None:
-    if found > known:
-        raise InputError(f"A newer evohpo saved {what}. Upgrade evohpo.")
+def check_format(stored_version: int, supported_version: int, source: object) -> None:
+    if stored_version > supported_version:
+        raise InputError(f"A newer evohpo saved {source}. Upgrade evohpo.")
 
 
 @contextmanager
 def convert_model_errors(path: object) -> Iterator[None]:
-    """The archive, its JSON and the framework each report damage by their own exception types."""
+    """The archive, its JSON and the framework each raise their own exception types if corrupt."""
     try:
         yield
     except (InputError, ImportError, MemoryError):

@@ -19,7 +19,7 @@ def list_data_file(arguments: Arguments) -> list[Path] | None:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFamily:
-    """All that the command line knows of a kind of model. Classes are given as MODULE:NAME."""
+    """The command line's metadata for a model family. Classes are given as MODULE:NAME."""
 
     # By the name that `evohpo study` takes, a subclass of Objective.
     objectives: Mapping[str, str]
@@ -93,7 +93,7 @@ IMAGES = ModelFamily(
         # oneDNN would otherwise cache every trial's shapes, at about 5 MB a trial.
         "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
         "LRU_CACHE_CAPACITY": "64",
-        # Threads that spin for long are many times slower beside any other busy process.
+        # Threads that spin for long are many times slower under CPU contention.
         "GOMP_SPINCOUNT": "1000",
     },
 )

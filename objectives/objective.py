@@ -1,4 +1,4 @@
-"""What a model family implements: an objective, and the model that it saves."""
+"""The interfaces that a model family implements: an objective and its saved model."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Objective(ABC):
 
     # Distributions whose versions are stored with a study.
     packages: ClassVar[tuple[str, ...]]
-    # Raise it when the default protocol changes what a score means.
+    # Increment it when the default protocol changes what a score means.
     recipe_version: ClassVar[int]
     # How many trials after the recommended one the final model can use.
     ensemble_candidate_count = 0
@@ -139,7 +139,7 @@ class PredictionResult:
     task: Task
     samples: Samples
     predicted: Predicted
-    # Each class as the user spelled it.
+    # Each class label as written in the input.
     class_labels: list[str]
     notes: list[str] = field(default_factory=list)
     # The model file's format version.
@@ -161,7 +161,7 @@ class PredictionResult:
 
 @dataclass(frozen=True)
 class SavedModel(ABC):
-    """A model's file. Each method raises InputError if it is damaged."""
+    """A model's file. Each method raises InputError if it is corrupt."""
 
     path: Path
 
@@ -178,7 +178,7 @@ class SavedModel(ABC):
 
     @abstractmethod
     def export_native(self) -> bytes:
-        """The model in its own format, less what format 2 recorded of the samples."""
+        """The model in its own format, without the sample records of format 2."""
 
     @abstractmethod
     def export_onnx(self) -> bytes:

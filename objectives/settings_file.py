@@ -12,7 +12,7 @@ from evohpo.objectives.errors import InputError
 
 MAX_SETTINGS_BYTES, MAX_DEPTH, MAX_VALUE_COUNT = 5_000_000, 50, 1_000_000
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
-# TOML has no list at its top, so a list stands under this key.
+# TOML has no list at its top, so a list is stored under this key.
 LIST_KEY = "trials"
 # YAML 1.1, which PyYAML follows, would read 1e-5 as text.
 YAML_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")

@@ -20,7 +20,7 @@ from evohpo.objectives.errors import InputError
 from evohpo.objectives.settings_file import SUFFIXES, read_document, read_toml
 
 RANGE_KEYS = ("low", "high", "log", "step")
-# The choice that leaves the parameter out. It is stored as None.
+# The choice that omits the parameter. It is stored as None.
 OMIT_CHOICE = {"omit": True}
 # A list is stored as JSON without loss, yet Optuna warns of one whenever it builds a distribution.
 LIST_CHOICE_WARNING = "Choices for a categorical .* of type list"

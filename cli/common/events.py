@@ -1,4 +1,4 @@
-"""What a running study reports to its callbacks."""
+"""Events that a running study sends to its callbacks."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

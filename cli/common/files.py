@@ -55,7 +55,7 @@ def _replace_file(path: Path, contents: bytes) -> None:
         partial_file.write_bytes(contents)
         if path.exists():
             shutil.copymode(path, partial_file)
-            # Only root can give a file away, and Windows has no owner ids.
+            # Only root can change a file's owner, and Windows has no owner ids.
             with suppress(OSError, AttributeError):
                 os.chown(partial_file, path.stat().st_uid, path.stat().st_gid)
         partial_file.replace(path)
@@ -109,7 +109,7 @@ def format_document(path: Path, document: Any) -> str:
 
 
 def _drop_nulls(value: Any) -> Any:
-    """A parameter's None is a value, and stays."""
+    """A parameter's None is a valid value and is preserved."""
     if isinstance(value, list):
         return list(map(_drop_nulls, value))
     if isinstance(value, dict):

@@ -32,7 +32,7 @@ def read_key_values(flag: str, texts: list[str] | None) -> dict[str, str]:
 
 
 def parse_value(text: str) -> Any:
-    """Anything that is no literal is a string. So is 2024_01, which Python reads as 202401."""
+    """Parse non-literal text as a string. So is 2024_01, which Python reads as 202401."""
     if text.lower() in LITERAL_WORDS:
         return LITERAL_WORDS[text.lower()]
     if max(accumulate((c in "[{(") - (c in "]})") for c in text), default=0) > MAX_DEPTH:

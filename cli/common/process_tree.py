@@ -18,7 +18,7 @@ SIGKILL_EXIT_CODE, SIGTERM_EXIT_CODE = -9, -15
 # Of taskkill, psutil, Stop-Process, and a closed console.
 WINDOWS_KILL_EXIT_CODES = (1, 15, 0xFFFFFFFF, 0xC000013A)
 CREATE_NEW_PROCESS_GROUP = 0x200
-# A worker's descendants inherit it, and can be found by it once their parents are gone.
+# A worker's descendants inherit it, and it identifies them after their parents exit.
 WORKER_VARIABLE = "EVOHPO_WORKER_ID"
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 POLL_SECONDS = 0.02
@@ -87,10 +87,10 @@ def _find_marked_processes(worker_id: str | None) -> list[psutil.Process]:
 
 
 def terminate_descendants(timeout: float, may_have_orphans: bool) -> None:
-    """Ask this process's descendants to exit, and kill those that remain after `timeout` seconds.
+    """Send SIGTERM to this process's descendants, and kill any that remain after `timeout` seconds.
 
-    A program gets SIGTERM only once its parent has gone, or is a shell. A script could not save
-    while its data loaders die under it, and a launcher forwards the signal itself.
+    A program gets SIGTERM only once its parent has exited, or is a shell. A script could not save
+    while its data loaders are terminated, and a launcher forwards the signal itself.
     """
     if not may_have_orphans and not _has_children():
         return
@@ -100,9 +100,9 @@ def terminate_descendants(timeout: float, may_have_orphans: bool) -> None:
     signalled: set[psutil.Process] = set()
     deadline = time.monotonic() + timeout
     while remaining := remaining | set(psutil.Process().children(recursive=True)):
-        if (overtime := time.monotonic() - deadline) > TERMINATE_TIMEOUT_SECONDS:
+        if (seconds_past_deadline := time.monotonic() - deadline) > TERMINATE_TIMEOUT_SECONDS:
             return
-        if overtime >= 0:
+        if seconds_past_deadline >= 0:
             _signal_processes(list(remaining), "kill")
         roots = [process for process in remaining - signalled if _is_root(process, remaining)]
         _signal_processes(roots, "terminate")

@@ -13,7 +13,7 @@ URL_PASSWORD = re.compile(r"(\w:/{1,2}[^:/\s]*:)(?:\S+|[^\n/@]+)@")
 QUERY_SECRET = re.compile(rf"((?:[?&;=]|%3B){SECRET_KEY}(?:=|%3D))[^&;\s'\"]+", re.IGNORECASE)
 # A driver's connection arguments, as keywords or as a dictionary.
 KEYWORD_PASSWORD = re.compile(r"""(password['"]?(?:=|: ?(?=['"])))('[^']*'|"[^"]*"|[^\s&;,)]+)""")
-# A name that ends in one of these words. A tokenizer's special tokens and a budget are no secrets.
+# A name that ends in one of these words. A tokenizer's special tokens and a budget are not secret.
 SPECIAL_TOKENS = "pad|eos|bos|unk|sep|cls|mask|special|start|end|stop|per|max|min|num|n|new|image"
 SECRET_NAME = (
     rf"(?<![\w.-])(?![\w.-]*(?<![a-z])(?:{SPECIAL_TOKENS})[_-]token(?![\w-]))"
@@ -53,7 +53,7 @@ def mask_arguments(arguments: Sequence[str]) -> list[str]:
 
 
 def _locate_secrets(arguments: Sequence[str]) -> Iterator[tuple[int, int, int]]:
-    """Yield each one's argument, and its start and end there."""
+    """Yield each secret's argument, and its start and end offsets in it."""
     for index, (previous, argument) in enumerate(pairwise(["", *arguments])):
         matches = [SPACED_SECRET.fullmatch(argument)]
         matches += [match for pattern in SECRET_VALUES for match in pattern.finditer(argument)]
@@ -68,7 +68,7 @@ def _locate_secrets(arguments: Sequence[str]) -> Iterator[tuple[int, int, int]]:
 
 
 def redact_passwords(text: str, secrets: Iterable[str] = ()) -> str:
-    """Mask whatever stands as a password, and every whole-word occurrence of `secrets`."""
+    """Mask any text in a password position, and every whole-word occurrence of `secrets`."""
     for secret in secrets:
         spellings = sorted({secret, quote(secret, safe=""), quote_plus(secret)}, key=len)
         alternatives = "|".join(map(re.escape, reversed(spellings)))

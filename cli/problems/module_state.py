@@ -37,7 +37,7 @@ class ModuleState:
             module_name, _, class_name = path.partition(":")
             owner = resolve_name(path) if class_name else import_module(module_name)
             for name, type_name in self.unsent_types[path].items():
-                # A lock or a client that the import creates is as good as the caller's.
+                # A lock or a client that the import creates is equivalent to the caller's.
                 if type(getattr(owner, name, None)).__name__ != type_name:
                     raise InputError(
                         f"Cannot send {module_name}.{name}, a {type_name}, to a worker process. "
@@ -97,7 +97,7 @@ def _list_owners(module_names: set[str]) -> Iterator[tuple[str, Any]]:
 
 
 def _list_data_attributes(owner: Any) -> Iterator[tuple[str, Any]]:
-    """Everything but modules, descriptors, and definitions that stand under their own names."""
+    """Everything but modules, descriptors, and definitions bound to their own names."""
     for name, value in list(vars(owner).items()):
         is_definition = isinstance(value, ModuleType) or (
             (callable(value) or hasattr(type(value), "__get__"))

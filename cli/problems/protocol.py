@@ -1,4 +1,4 @@
-"""What the runner and its workers need of any objective."""
+"""The objective interface that the runner and its workers require."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -21,7 +21,7 @@ class ProblemSource:
 
     load: Callable[[], "Problem"]
     environment: Mapping[str, str]
-    # A slow import that a worker starts at once.
+    # A slow import that a worker starts immediately.
     preload_module: str | None
     # Whether the objective may have files to flush or `atexit` handlers.
     needs_clean_exit: bool
@@ -32,7 +32,7 @@ class ProblemSource:
 
 
 class StoredIdentity(NamedTuple):
-    """What a stored study says of its objective."""
+    """The objective's identity as recorded in a stored study."""
 
     study_id: str
     scoring: dict[str, Any]
@@ -68,7 +68,7 @@ class Problem(ABC):
     is_resumable_without_name = True
 
     def __init__(self) -> None:
-        # Empty where only running the objective reveals it.
+        # Empty where it is known only by running the objective.
         self.space: Space = {}
         # Constructor arguments that the problem prescribes, by the sampler's name.
         self.sampler_settings: dict[str, dict[str, Any]] = {}

@@ -18,7 +18,7 @@ class TrialError(Exception):
 
 
 class UnscoredTrialError(Exception):
-    """The trial ran, but the user must say which number is its score."""
+    """The trial ran, but its score is ambiguous and the user must select it."""
 
 
 def format_traceback(error: BaseException) -> str:
@@ -40,5 +40,5 @@ def describe_exception(error: BaseException) -> str:
 
 
 def _is_user_file(path: Path) -> bool:
-    is_ours = path.is_relative_to(CLI_DIRECTORY)
-    return path.is_absolute() and not is_ours and not is_installed_file(path)
+    is_cli_file = path.is_relative_to(CLI_DIRECTORY)
+    return path.is_absolute() and not is_cli_file and not is_installed_file(path)

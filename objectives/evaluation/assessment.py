@@ -1,4 +1,4 @@
-"""A saved model's held-out predictions, scored beside the baselines', with a verdict."""
+"""A saved model's held-out predictions, scored against the baselines', with a verdict."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,7 @@ from evohpo.objectives.evaluation.intervals import estimate_mean
 from evohpo.objectives.evaluation.task import Predicted, Task
 
 # The baseline would do as well if the model's gain is at most this fraction of the baseline's
-# loss, and at most this much AUC, at the interval's far end.
+# loss, and at most this much AUC, at the interval's extreme bound.
 MAX_EQUIVALENT_LOSS_FRACTION, MAX_EQUIVALENT_AUC = 0.05, 0.02
 
 
@@ -79,7 +79,7 @@ def compare_predictions(
 
 
 def _decide_paired_verdict(difference: Scores, loss_key: str, baseline_loss: float) -> Scores:
-    """The loss decides, since it says the most, unless the model clearly ranks worse."""
+    """Use the loss verdict, the most informative, unless the AUC is significantly worse."""
     low, high = _get_interval(difference, loss_key)
     auc_high = _get_interval(difference, "auc")[1] if "auc" in difference else 0.0
     if low > 0 or auc_high < 0:
@@ -103,9 +103,9 @@ def _decide_verdict(
     has_lower_loss = _get_interval(against_constant, loss_key)[1] < 0
     # A model can rank well and still be miscalibrated, as on another population.
     has_signal = has_lower_loss or _get_interval(against_constant, "auc")[0] > 0
-    is_beaten = verdict == "worse" and baseline_against_constant["verdict"] == "better"
+    is_outperformed = verdict == "worse" and baseline_against_constant["verdict"] == "better"
     result = against_baseline | {"against_constant": against_constant[loss_key]}
-    if not has_signal and not is_beaten:
+    if not has_signal and not is_outperformed:
         return result | {"verdict": "chance", "metric": loss_key, "is_equivalent": False}
     if verdict == "better" and not has_lower_loss:
         return result | {"verdict": "within noise", "is_equivalent": False}

@@ -1,4 +1,4 @@
-"""Baselines that get the model's care: its folds, tuned regularisation and calibration."""
+"""Baselines fitted like the model: the same folds, tuned regularisation and calibration."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class BaselineSetup:
-    """What a baseline shares with the model."""
+    """The inputs and settings that a baseline shares with the model."""
 
     task: Task
     labels: Any

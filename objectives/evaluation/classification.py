@@ -12,7 +12,7 @@ from evohpo.objectives.evaluation.intervals import compute_auc_terms
 from evohpo.objectives.evaluation.task import Predicted, Task, sort_samples
 from evohpo.objectives.evaluation.thresholds import MIN_PROBABILITY, ThresholdRule
 
-# Early stopping ignores a smaller gain.
+# Early stopping ignores a smaller improvement.
 MIN_LOG_LOSS_GAIN = 5e-4
 
 

@@ -23,7 +23,7 @@ def select_unseen_samples(members: pd.DataFrame, samples: Samples) -> tuple[Inte
     rows = rows[samples.is_labelled]
     has_patient = rows["patient"] != ""
     is_trained_patient = has_patient & rows["patient"].isin(members["patient"][~is_held_out])
-    # Equal rows are interchangeable, so the first of them stand for the held-out ones.
+    # Equal rows are interchangeable, so the first of them represent the held-out ones.
     occurrence = rows.groupby("key").cumcount()
     held_out_count = _count_matches(rows["key"], members["key"][is_held_out])
     is_test_sample = occurrence < held_out_count
@@ -62,9 +62,9 @@ def _includes_study_rows(study_keys: pd.Series, new_keys: pd.Series) -> bool:
     """Whether more rows match the study's than the equal rows of new patients would explain."""
     study_counts = study_keys.value_counts()
     new_counts = new_keys.value_counts()
-    surplus = new_counts.sub(study_counts, fill_value=0)
-    # A file with all of the study's rows, or with nothing else, is taken to be its data.
-    if (surplus >= 0).all() or (surplus <= 0).all():
+    count_differences = new_counts.sub(study_counts, fill_value=0)
+    # A file with all of the study's rows, or with nothing else, is treated as its data.
+    if (count_differences >= 0).all() or (count_differences <= 0).all():
         return True
     # Good-Turing: a new row is unseen about as often as one of the study's rows is unique.
     match_probability = 1 - np.sum(study_counts == 1) / len(study_keys)

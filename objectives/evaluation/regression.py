@@ -15,7 +15,7 @@ from evohpo.objectives.evaluation.task import Predicted, Task, sort_samples
 
 MAX_STRATUM_COUNT, GROUPS_PER_STRATUM = 5, 40
 MAX_SCATTER_POINTS = 500
-# Early stopping ignores a smaller gain in the fraction of the variance that is explained.
+# Early stopping ignores a smaller improvement in the fraction of the variance that is explained.
 MIN_VARIANCE_GAIN = 1e-4
 
 

@@ -1,4 +1,4 @@
-"""A linear model and boosted trees, which a tuned network has to beat."""
+"""A linear model and boosted trees, the baselines for a tuned network."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def fit_table_baselines(
 
 
 def _encode_for_linear(table: TableDataset, development: Integers) -> Any:
-    """Scaled numbers, and an indicator of each category, level, suspected code and gap."""
+    """Scaled numbers, and indicators of categories, levels, suspected codes and missing values."""
     inputs = table.schema.inputs
     width = sum(entry.encoded_width + 1 for entry in inputs)
     # Single precision halves a large table's memory, and matches the network's input.

@@ -24,7 +24,7 @@ class TableSplits:
 
 
 def split_table(table: TableDataset, seed: int, is_cross_validated: bool = True) -> TableSplits:
-    """Add what the user should know to the notes of `table.summary`."""
+    """Append user-facing messages to the notes of `table.summary`."""
     task = create_task(table.summary.task, table.summary.classes)
     strata = task.select_strata(table.labels, table.summary.group_count)
     development, test = _split_test(table, strata, seed)

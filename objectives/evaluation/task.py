@@ -51,7 +51,7 @@ class Task(ABC):
 
     @abstractmethod
     def select_strata(self, labels: Any, group_count: int) -> Integers:
-        """What the splits keep in proportion."""
+        """Return the values by which the splits are stratified."""
 
     @abstractmethod
     def encode_targets(self, labels: Any) -> Any:
@@ -111,7 +111,7 @@ class Task(ABC):
 
     @abstractmethod
     def describe_goal(self, class_names: list[str], target: str | None) -> str:
-        """What a model does, as a verb phrase."""
+        """Describe the prediction task as a verb phrase."""
 
     def list_test_facts(self, scores: Scores) -> list[str]:
         return []

@@ -47,7 +47,7 @@ def _split_words(name: str) -> list[str]:
     text = name.casefold().strip()
     if re.fullmatch(r"[-+]?[\d.]+", text):
         return [text]
-    # A digit inside a name, as in "stage 0" or "0_covid", says nothing about the event.
+    # A digit inside a name, as in "stage 0" or "0_covid", does not identify the event.
     return re.findall(r"[^\W\d_]+|[-+]$", text)
 
 
@@ -72,7 +72,7 @@ def _get_polarity(words: list[str]) -> int:
         words = [word for word in words if len(word) > 1 or word in "+-"]
     base_words = [word for word in words if word not in NEGATIONS] or words
     polarities = set(map(_get_word_polarity, base_words)) - {0}
-    # In "disease absent", the word of absence decides.
+    # In "disease absent", the negation takes precedence.
     polarity = min(polarities, default=0)
     return -(polarity or 1) if len(base_words) < len(words) else polarity
 

@@ -16,9 +16,9 @@ from evohpo.objectives.readers.numbers import (
 from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input
 
 ID_REASON, INDEX_REASON, RARE_REASON = "an id", "an index", "text whose values hardly recur"
-# Such a name alone excludes nothing. It says that the column's numbers are not amounts.
+# Such a name alone excludes nothing. It marks the column's numbers as non-quantitative.
 ID_COLUMN = re.compile(r"(.*_)?id|#|(row|record|case|serial|sr|s)\.?_?(id|no|number)\.?")
-# Beside distinct integers, such a name is enough.
+# For a column of distinct integers, such a name is sufficient.
 POSSIBLE_ID_COLUMN = re.compile(r".*(id|_no|_nr|_nbr|_number|_key)\.?")
 INDEX_COLUMN = re.compile(r"index|idx|row|unnamed_1|unnamed:_[\d.]+")
 # A word in any script, or a hexadecimal code.
@@ -31,7 +31,7 @@ LEADING_ZERO, LETTER_CODE = r"0\d", r"[A-Za-z]\d[\dA-Za-z.]+"
 MIN_UNIQUE_FRACTION, SAMPLE_SIZE = 0.95, 1000
 # With more levels than the first, those with fewer rows than the second are pooled.
 MAX_UNPOOLED_LEVELS, MIN_LEVEL_SIZE = 30, 5
-# Distinct integers that all have one length of at least this are no amounts.
+# Distinct integers that all have one length of at least this are not quantities.
 MIN_ID_DIGITS = 7
 MAX_LEVELS, MIN_FREE_TEXT_WORDS = 1000, 4
 
@@ -75,12 +75,12 @@ def _get_integer_exclusion_reason(cells: pd.Series, is_unique: bool) -> str | No
 
 
 def infer_inputs(cells: pd.Series, is_categorical: bool, keeps_words: bool = False) -> list[Input]:
-    """A measurement with a few unreadable cells is a number, so that reading it names them.
+    """A measurement with a few unreadable cells is a number, so that parsing reports them.
 
     With `keeps_words`, those cells are categories beside the number.
     """
     name, distinct = cells.name, pd.Index(cells.dropna().unique())
-    # In a column of 1 or nothing, a later 0 must not pass for a number like 1.
+    # In a column of 1 or nothing, a later 0 must not be treated as a number like 1.
     is_checkbox = len(distinct) == 1 and cells.hasnans
     if is_categorical or is_checkbox or ID_COLUMN.fullmatch(name):
         return [_build_category_input(cells)]
@@ -111,7 +111,7 @@ def infer_inputs(cells: pd.Series, is_categorical: bool, keeps_words: bool = Fal
 
 
 def _has_non_numeric_cells(cells: pd.Series, distinct: pd.Index, is_number: np.ndarray) -> bool:
-    """Whether the column is a measurement with a few bad cells, not a set of categories."""
+    """Whether the column is a measurement with a few non-numeric cells, not a set of categories."""
     words = distinct[~is_number]
     if len(words) > 1 and words.str.fullmatch(LETTER_CODE).all():
         return False
@@ -128,7 +128,7 @@ def _has_non_numeric_cells(cells: pd.Series, distinct: pd.Index, is_number: np.n
 def _build_category_input(cells: pd.Series) -> Input:
     counts = cells.value_counts()
     folded = counts.groupby(counts.index.str.casefold()).sum()
-    # In AA, Aa and aa, the case is all there is.
+    # In AA, Aa and aa, only the letter case differs.
     counts = folded if len(folded) > 1 or len(counts) < 3 else counts
     frequent = counts
     if len(counts) > MAX_UNPOOLED_LEVELS:

@@ -58,13 +58,13 @@ class NumberReader:
     def read_numbers(
         self, cells: pd.Series, part: str = "exact", median: float = 0.0, unit: str = ""
     ) -> Any:
-        """Return a number or NaN for each cell, or raise InputError with the cell at fault.
+        """Return a number or NaN for each cell, or raise InputError naming the invalid cell.
 
         Args:
             cells: A column of the sheet.
             part: "exact"; "number", which also reads <0.01 as 0.01; or "first" or "second" of a
                 pair such as 120/80.
-            median: The column's scale in a model's training data, which tells 1.020 from 1,020.
+            median: The column's scale in a model's training data, to distinguish 1.020 from 1,020.
             unit: The unit that the cells had there.
         """
         codes, distinct = cells.factorize()
@@ -75,16 +75,16 @@ class NumberReader:
         if self._sample.get_type(cells.name).kind == "number":
             parsed[","] = parsed["."]
 
-        def locate_cell(is_at_fault: pd.Series) -> tuple[str, str]:
-            cell = distinct[is_at_fault.argmax()]
+        def locate_cell(is_invalid: pd.Series) -> tuple[str, str]:
+            cell = distinct[is_invalid.argmax()]
             return f"Line {cells.index[cells == cell][0]}, column {cells.name!r}: {cell!r}", cell
 
         marks = [mark for mark, values in parsed.items() if values.notna().all()]
         if not marks:
             location, cell = locate_cell(max(parsed.values(), key=pd.Series.count).isna())
-            advice = self._list_options(cells.name, cell, part == "number")
+            remedies = self._list_options(cells.name, cell, part == "number")
             raise InputError(
-                f"{location} is not a number like the others. Correct it, or {advice}."
+                f"{location} is not a number like the others. Correct it, or {remedies}."
             )
         if unit and (new_unit := find_unit(texts)) not in ("", unit):
             raise InputError(
@@ -94,8 +94,8 @@ class NumberReader:
         values = parsed[marks[0]]
         if (is_too_large := values.abs() > MAX_MAGNITUDE).any():
             location, cell = locate_cell(is_too_large)
-            advice = self._list_options(cells.name, cell, allows_words=False)
-            raise InputError(f"{location} is too large to train on. Correct it, or {advice}.")
+            remedies = self._list_options(cells.name, cell, allows_words=False)
+            raise InputError(f"{location} is too large to train on. Correct it, or {remedies}.")
         if len(marks) == 1 or values.equals(parsed[","]):
             return expand_values(values, codes)
         location, cell = locate_cell(values != parsed[","])
@@ -136,9 +136,9 @@ class NumberReader:
         elif separator not in SEPARATORS_WITHOUT_CONVENTION:
             mark = "." if mark_in_cells == "." or has_thousands_scale else None
         # Values such as 1.020 are often typed with a point into a file that has decimal commas.
-        is_stray_point = (mark, mark_in_cells) == (",", ".") and not has_thousands_scale
+        has_inconsistent_mark = (mark, mark_in_cells) == (",", ".") and not has_thousands_scale
         # A format-1 model has no medians, and was trained on such values as thousands.
-        return None if is_stray_point and self._model_format != 1 else mark
+        return None if has_inconsistent_mark and self._model_format != 1 else mark
 
     @cached_property
     def _decimal_marks(self) -> set[str]:

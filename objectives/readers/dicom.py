@@ -44,7 +44,7 @@ GREY_LEVEL_MACROS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 
 
 def is_dicom_image(path: Path) -> bool:
-    """A dose report or a presentation state is not. A damaged file is, so that it is reported."""
+    """A dose report or a presentation state is not. A corrupt file is, so that it is reported."""
     has_suffix = path.suffix.lower() in SUFFIXES
     with path.open("rb") as file:
         head = file.read(132)
@@ -73,7 +73,7 @@ def _read_header(path: Path, keywords: list[Any]) -> pydicom.Dataset:
             return pydicom.dcmread(
                 path, stop_before_pixels=True, force=True, specific_tags=keywords
             )
-    except Exception:  # Decoding the pixels names the cause.
+    except Exception:  # Decoding the pixels reports the error.
         return pydicom.Dataset()
 
 
@@ -129,7 +129,7 @@ def render_pixels(dataset: pydicom.Dataset, is_version2: bool) -> NDArray[Any]:
         extremes = np.array(estimate_value_range(stored[~is_padding]))
         low, high = sorted(apply_modality_lut(extremes, dataset))
     grey = (values.astype(np.float32) - low) / ((high - low) or 1)
-    # MONOCHROME1 and INVERSE are two statements of one inversion.
+    # MONOCHROME1 and INVERSE both specify the same inversion.
     if (
         dataset.PhotometricInterpretation == "MONOCHROME1"
         or dataset.get("PresentationLUTShape") == "INVERSE"

@@ -1,4 +1,4 @@
-"""Noticing that a new table's values lie far from those that a model trained on."""
+"""Detecting distribution shift between a new table and a model's training data."""
 
 from typing import Any
 

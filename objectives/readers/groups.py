@@ -1,4 +1,4 @@
-"""Which samples must stay on one side of every split."""
+"""Grouping the samples that must be assigned to the same split."""
 
 from collections.abc import Collection
 from typing import Any

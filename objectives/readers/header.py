@@ -7,7 +7,7 @@ from itertools import takewhile, zip_longest
 from evohpo.objectives.readers.text import is_missing_marker
 
 MAX_HEADER_ROWS = 5
-# In a shorter table, too little recurs to tell data from a second header row.
+# In a shorter table, too few values recur to distinguish data from a second header row.
 MIN_ROWS = 10
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}$€£¥<> ]*[.,]?\d[^a-z]*(e[-+]?\d+| ?[a-z/%]{1,6})?")
 FILE_EXTENSION = re.compile(r"\.[a-z]{3,5}$")
@@ -57,7 +57,7 @@ def _get_cell_kind(cell: str) -> str | None:
 def _match_columns(kinds: list[list[str | None]]) -> list[list[bool]]:
     """For each leading row, whether the kind of each cell recurs in its column."""
     counters = [Counter(filter(None, column)) for column in zip_longest(*kinds)]
-    # In free text nothing recurs, so it cannot tell a header from data.
+    # In free text nothing recurs, so it cannot distinguish a header from data.
     is_informative = [len(counter) <= counter.total() / 2 + 1 for counter in counters]
     return [
         [

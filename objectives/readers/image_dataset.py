@@ -110,7 +110,7 @@ def load_images(
 
 
 def _drop_split_overlap(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Copies stay, in one group. Only an image that would leak into a given split is left out."""
+    """Keep duplicates in one group. Drop only images that would leak into a given split."""
     precedence = rows["split"].map({TEST: 2, VALIDATION: 1}).fillna(0).to_numpy()
     is_overlapping = find_split_overlap(precedence, rows["group"].to_numpy())
     if count := is_overlapping.sum():

@@ -14,7 +14,7 @@ MASK_SUFFIX = re.compile(r"(?i)[ _.-](mask|seg|segmentation|dose)([_-]?\d+)?$")
 
 def list_entries(directory: Path) -> list[Path]:
     visible = (entry for entry in directory.iterdir() if not entry.name.startswith(HIDDEN_PREFIXES))
-    # Segmentation masks often lie beside the images.
+    # Segmentation masks are often in the same directory as the images.
     return sorted(entry for entry in visible if entry.name.lower() != "masks")
 
 

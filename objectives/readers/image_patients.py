@@ -137,7 +137,7 @@ def _read_dicom_ids(listing: ImageListing) -> pd.DataFrame:
 
 
 def _resolve_issuers(ids: pd.DataFrame) -> pd.Series:
-    """Issuers tell apart the patients of one id only if every file of that id names its issuer."""
+    """Issuers distinguish the patients of one id only if every file of that id names its issuer."""
     is_complete = ids["issuer"].notna().groupby(ids["id"].fillna("")).transform("all")
     return ids["issuer"].where(is_complete, "") + "/" + ids["id"]
 

@@ -1,4 +1,4 @@
-"""Finding the columns that reveal the label, such as a cause of death."""
+"""Finding the columns that leak the label, such as a cause of death."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 MIN_BALANCED_ACCURACY, MAX_CORRELATION = 0.95, 0.995
-# One class of several is revealed if one column reaches the first, and no other the second.
+# One class of several is leaked if one column reaches the first, and no other the second.
 MIN_SOLE_ACCURACY, MAX_OTHER_ACCURACY = 0.98, 0.9
 # (minimum, maximum): a mask leaks the label if it covers at least the minimum fraction of one class
 # and at most the maximum of the other. Unusual values have stricter limits, as symptoms have them.
@@ -15,7 +15,7 @@ NON_MISSING_COVERAGES, UNUSUAL_VALUE_COVERAGES = [(0.3, 0.005), (0.6, 0.04)], [(
 MIN_MARKED_ROWS, MIN_CATEGORY_SIZE = 15, 3
 # With fewer samples of a class, a column can separate it by chance.
 MIN_CLASS_SIZE = 6
-# A level reveals a class if it is this pure, holds this fraction of it, and is this improbable.
+# A level leaks a class if it is this pure, holds this fraction of it, and is this improbable.
 MIN_LEVEL_PURITY, MIN_LEVEL_COVERAGE, MAX_LEVEL_PROBABILITY = 0.98, 0.1, 1e-8
 
 
@@ -25,7 +25,7 @@ def find_leaks(
     labels: Any,
     classes: Sequence[str],
 ) -> Iterator[tuple[str, str]]:
-    """Yield each column that reveals the label, with the evidence.
+    """Yield each column that leaks the label, with the evidence.
 
     Args:
         columns: Each column's values, with NaN where missing.
@@ -56,11 +56,11 @@ def find_leaks(
         },
         tested,
     )
-    # A class that is distinct by nature differs in several columns.
+    # An inherently separable class differs in several columns.
     is_sole = (accuracies > MAX_OTHER_ACCURACY).sum(axis=1) == 1
     for name, table in counts.items():
         is_marked = pd.Series([_is_marked_by_presence(table, c) for c in tested], tested)
-        is_revealed = is_marked | (is_sole & (accuracies[name] >= MIN_SOLE_ACCURACY))
+        is_leaked = is_marked | (is_sole & (accuracies[name] >= MIN_SOLE_ACCURACY))
         if name in levels and (found := _find_pure_level(table, len(classes) == 2)):
             value, label, count = found
             level = levels[name].get(value, "a rare value")
@@ -70,8 +70,8 @@ def find_leaks(
             )
         elif (is_marked | (accuracies[name] >= MIN_BALANCED_ACCURACY)).all():
             yield name, f"The target can be read from {name!r} alone, by its values or its gaps"
-        elif is_revealed.any():
-            yield name, f"{classes[is_revealed.idxmax()]} can be read from {name!r} alone"
+        elif is_leaked.any():
+            yield name, f"{classes[is_leaked.idxmax()]} can be read from {name!r} alone"
 
 
 def _count_classes(values: Any, labels: Any, class_count: int) -> pd.DataFrame:

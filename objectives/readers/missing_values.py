@@ -1,4 +1,4 @@
-"""Numbers that may stand for a missing value, such as a cholesterol of -9 or 0."""
+"""Numbers that may encode a missing value, such as a cholesterol of -9 or 0."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,13 +36,13 @@ def mask_missing_values(values: Any, missing_values: Sequence[str]) -> Any:
 def find_suspected_codes(values: Any) -> list[float]:
     """Return the recurring values that a wide gap separates from the others.
 
-    They may well be real, so nothing may erase them.
+    They may be valid values, so they must not be removed.
     """
     counts = pd.Series(values, dtype=float).value_counts().sort_index()
     if len(counts) > MAX_GRADE_COUNT:  # In a table of copies, every outlier recurs.
         counts //= counts.min()
     codes: list[float] = []
-    # A code at one end distorts the spread by which the other end is judged, so repeat.
+    # A code at one end distorts the spread used to test the other end, so repeat.
     for step in (1, -1, 1):
         codes += _find_isolated_values(counts.drop(codes).iloc[::step])
     return sorted(codes)

@@ -1,4 +1,4 @@
-"""Collecting every open question about an input, so that the user answers them all at once."""
+"""Collecting all ambiguities in an input, so that one InputError reports them together."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -127,7 +127,7 @@ def _has_table(worksheet: Any) -> bool:
 
 
 def _enumerate_rows(worksheet: Any) -> Iterator[tuple[int, Any]]:
-    # One stray cell can make the declared dimensions a million rows by 16,384 columns.
+    # One outlying cell can make the declared dimensions a million rows by 16,384 columns.
     worksheet.reset_dimensions()
     return enumerate(worksheet.iter_rows(), start=1)
 

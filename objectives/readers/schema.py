@@ -49,7 +49,7 @@ class Input:
     levels: list[float] = field(default_factory=list)
     # Each has an indicator, and is left out of the number's scale.
     suspected_codes: list[float] = field(default_factory=list)
-    # The number's scale, which tells whether a new 1.020 is 1.02 or 1020.
+    # The number's scale, which determines whether a new 1.020 is 1.02 or 1020.
     median: float = 0.0
     unit: str = ""
     # Cells that have no number, and are the categories of a second input.
@@ -233,7 +233,7 @@ class Schema:
 def read_input(
     entry: Input, cells: pd.Series, reader: NumberReader, missing_values: dict[str, list[str]]
 ) -> Any:
-    """The one way from cells to an input's values, in a study and in `predict`."""
+    """Convert cells to an input's values. Both a study and `predict` use this function."""
     values = entry.read_values(cells, reader)
     if entry.kind in ("number", "code"):  # 99.90 is not the text 99.9, but is that number.
         return mask_missing_values(values, missing_values.get(entry.column, []))

@@ -40,7 +40,7 @@ class Sheet:
     separator: str
     # By column, the normalized values that count as missing.
     missing_values: dict[str, list[str]] = field(default_factory=dict)
-    # By column, its name as the file spells it.
+    # By column, its name as written in the file.
     headers: dict[str, str] = field(default_factory=dict)
     types: dict[str, DeclaredType] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""Inferring the inputs and the patients of a table. It deletes no row and erases no value."""
+"""Inferring the inputs and the patients of a table. It deletes no row and removes no value."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ PATIENT_REASON, GROUP_REASON, DROPPED_REASON = "the patient", "the group", "drop
 
 @dataclass(frozen=True)
 class ColumnChoices:
-    """What the user has said about the columns, by their normalized names."""
+    """The user's column options, by normalized column name."""
 
     group: str | None
     dropped: Collection[str]
@@ -55,7 +55,7 @@ class ColumnChoices:
 class InferredColumns:
     # Each row's patient id, under the name of its column. All NaN and unnamed if there is none.
     patients: pd.Series
-    # Why each other column is no input.
+    # Why each other column is excluded.
     exclusions: dict[str, str]
     inputs: list[Input] = field(default_factory=list)
     # By the input's name.
@@ -167,10 +167,10 @@ def _find_patients(
     columns = {**compared, **identifiers, "": labels}
     candidates = [name for name in [*compared, *identifiers] if name not in choices.kept]
     # A full column of distinct patient ids leaves open only whether they are ids of samples.
-    is_settled = (
+    is_resolved = (
         PATIENT_COLUMN.fullmatch(result.patients.name or "") and not result.patients.hasnans
     )
-    if is_settled:
+    if is_resolved:
         candidates = [name for name in identifiers if name == result.patients.name]
     if found := detect_patient_column(columns, candidates, unused=identifiers):
         cells, result.is_patient_stem = sheet.get_column(found), found in stem_columns
@@ -178,14 +178,14 @@ def _find_patients(
             strip_id_suffix(cells) if found in stem_columns else cells
         )
         result.exclude_column(found, PATIENT_REASON)
-    elif not is_settled:
+    elif not is_resolved:
         _check_dropped_columns(sheet, columns, choices.dropped)
 
 
 def _check_dropped_columns(
     sheet: Sheet, columns: dict[str, Column], names: Collection[str]
 ) -> None:
-    """A dropped column never becomes the patient. If it seems to be one, only the user can say."""
+    """A dropped column never becomes the patient. If it seems to be one, the user must confirm."""
     for name in names:
         cells = sheet.get_column(name)
         if has_repeats(cells) and (
@@ -196,7 +196,7 @@ def _check_dropped_columns(
 
 
 def _encode_candidate(cells: pd.Series) -> Column:
-    """Numbers keep their order, by which the patient test tells a measurement from an id."""
+    """Numbers keep their order, by which the patient test distinguishes measurements from ids."""
     try:
         return Column(cells.astype(float).to_numpy())
     except ValueError:

@@ -24,7 +24,7 @@ class TargetEncoding:
     column: str
     # Each class's normalized values. Of two classes, the second is the event. Regression has none.
     class_values: list[list[str]]
-    # Each normalized value as the table first spelled it.
+    # Each normalized value as first written in the table.
     spellings: dict[str, str] = field(default_factory=dict)
     # Set where a cell lists labels, as Effusion|Mass does. Any of the event's labels makes it one.
     label_separator: str | None = None

@@ -74,7 +74,7 @@ def infer_target_encoding(
 
 
 def _check_suspected_codes(sheet: Sheet, column: str, questions: Questions) -> None:
-    """A target has no indicator, so only the user can settle it."""
+    """A target has no indicator, so the user must resolve a suspected code."""
     values = NumberReader(sheet).read_numbers(sheet.get_column(column))
     codes = [] if column in sheet.missing_values else find_suspected_codes(values)
     lower, upper = np.nanquantile(values, [0.25, 0.75])
@@ -153,7 +153,7 @@ def _build_binary_encoding(
 def _find_list_separator(values: set[str], events: set[str]) -> str | None:
     """Return the separator under which the `events` are among the labels that cells list."""
     if not all(any(map(str.isalnum, event)) for event in events):
-        return None  # The grade +/- is no list of + and -.
+        return None  # The grade +/- is not a list of + and -.
     for separator in LIST_SEPARATORS:
         label_sets = [split_labels(value, separator) for value in values]
         is_listed = any(len(labels) > 1 and labels & events for labels in label_sets)

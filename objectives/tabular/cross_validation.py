@@ -21,7 +21,7 @@ from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 MIN_LOSS_DECREASE = 3e-4
 # The newest epoch's weight in the running average of the weights, which is what is scored.
 AVERAGING_RATE = 0.3
-# Multiplies the learning rate after each epoch that brings no decrease.
+# Multiplies the learning rate after each epoch without a decrease in loss.
 LEARNING_RATE_DECAY = 0.8
 SELECTION_ROUNDS = 6
 

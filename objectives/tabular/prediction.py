@@ -157,6 +157,6 @@ def _load_network(path: Path) -> Any:
     import keras
 
     with TemporaryDirectory() as directory, convert_model_errors(path):
-        # Keras goes by the suffix, and a colleague may have renamed the file.
+        # Keras detects the format by the suffix, and the file may have been renamed.
         copy = path if path.suffix == ".keras" else shutil.copy(path, Path(directory, "m.keras"))
         return keras.models.load_model(copy)

@@ -1,4 +1,4 @@
-"""What a trial searches, and how it trains and scores its network."""
+"""A trial's search space, and its training and scoring protocol."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Random changes of geometry and contrast, on a batch. Nothing is flipped: a chest has sides."""
+"""Random changes of geometry and contrast, on a batch. No flips: a chest is asymmetric."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Linear models on thumbnails, which show what can be had without seeing any anatomy."""
+"""Linear models on thumbnails, which measure the score attainable without anatomical detail."""
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -16,7 +16,7 @@ def fit_thumbnail_baselines(pixels: Pixels, setup: BaselineSetup) -> tuple[Predi
     features = StandardScaler().fit(thumbnails[setup.development]).transform(thumbnails)
     is_border = np.ones((THUMBNAIL_SIZE, THUMBNAIL_SIZE), bool)
     is_border[BORDER_WIDTH:-BORDER_WIDTH, BORDER_WIDTH:-BORDER_WIDTH] = False
-    # Neighbouring pixels say much the same, so a sparse model gains nothing.
+    # Neighbouring pixels are highly correlated, so a sparse model gains nothing.
     whole, border = (
         fit_linear_baseline(setup, columns, may_be_sparse=False)
         for columns in (features, features[:, is_border.ravel()])

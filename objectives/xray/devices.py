@@ -1,4 +1,4 @@
-"""Choosing a device, and what it can do."""
+"""Selecting a device and querying its capabilities."""
 
 import re
 from collections.abc import Iterator

@@ -22,7 +22,7 @@ from evohpo.objectives.xray.training import DeviceDataset, Schedule
 MAX_FINAL_EPOCHS = 60
 # With `epochs`, the final model trains this many times as long as a trial.
 FINAL_EPOCH_FACTOR = 3
-# The validation images that the final training leaves out, and the fewest of a class.
+# The validation images held out from the final training, and the minimum per class.
 CALIBRATION_SIZE, MIN_CALIBRATION_CLASS_SIZE = 500, 20
 
 

@@ -23,7 +23,7 @@ class Standardize(nn.Module):
 
 @dataclass(frozen=True)
 class Architecture:
-    """What a network's parameters do not say. The defaults are the paper's."""
+    """Network settings that are not hyperparameters. The defaults are the paper's."""
 
     backbone: str | None = None
     standardizes_inputs: bool = False

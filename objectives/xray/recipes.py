@@ -1,4 +1,4 @@
-"""What each protocol and backbone searches, and how long it trains."""
+"""The search space and training schedule of each protocol and backbone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -71,9 +71,9 @@ class Recipe:
     # These limits keep a trial's cost independent of the dataset's size. None is all images.
     images_per_epoch: int | None = None
     validation_size: int | None = None
-    # A final network sees this many images, or each image MAX_FINAL_EPOCHS times.
+    # A final network trains on this many images, or each image MAX_FINAL_EPOCHS times.
     final_image_count: int = 0
-    # What every network of the recipe has, unless a parameter says otherwise.
+    # Defaults for every network of the recipe, unless a parameter overrides them.
     fixed_params: Params = field(default_factory=dict)
     # The recipe without a search. None where the final model is only the trial again.
     untuned_params: Params | None = None

@@ -27,16 +27,16 @@ def save_saliency_maps(
     predicted: Integers,
     probabilities: Probabilities,
 ) -> list[dict[str, Any]]:
-    """Draw the most confident right and wrong images. Return each file's name and its facts."""
+    """Draw the most confident correct and incorrect predictions. Return file names and metadata."""
     confidences = probabilities[np.arange(len(labels)), predicted]
     order = np.argsort(-confidences, kind="stable")
     # The classes alternate, or one would fill the row.
     ranks = pd.Series(order).groupby([predicted[order], (labels == predicted)[order]]).cumcount()
     order = order[np.argsort(ranks.to_numpy(), kind="stable")]
-    is_right = (labels == predicted)[order]
+    is_correct = (labels == predicted)[order]
     records = []
     for number, index in enumerate(
-        [*order[is_right][:IMAGES_PER_ROW], *order[~is_right][:IMAGES_PER_ROW]]
+        [*order[is_correct][:IMAGES_PER_ROW], *order[~is_correct][:IMAGES_PER_ROW]]
     ):
         name = f"saliency-{number}.jpg"
         heat = compute_grad_cam(ensemble, torch.from_numpy(pixels[[index]]), int(predicted[index]))

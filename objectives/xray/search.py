@@ -32,7 +32,7 @@ class TrialTrainer:
         self._recipe, self._backbone_weights = recipe, backbone_weights
         self._n_classes = int(training_data.labels.max()) + 1
         self._scores_accuracy = recipe.score == "accuracy"
-        # Unperturbed validation images are so like the training images that scores saturate.
+        # Unperturbed validation images are so similar to the training images that scores saturate.
         if not self._scores_accuracy:
             validation_data = perturb_dataset(validation_data, schedule)
         if backbone_weights:
@@ -43,8 +43,8 @@ class TrialTrainer:
                 : schedule.epochs * schedule.images_per_epoch
             ]
             # The first image of each class keeps the class weights finite.
-            firsts = np.unique(training_data.labels.cpu(), return_index=True)[1]
-            order = torch.from_numpy(np.union1d(order, firsts))
+            first_class_indices = np.unique(training_data.labels.cpu(), return_index=True)[1]
+            order = torch.from_numpy(np.union1d(order, first_class_indices))
             subset = DeviceDataset(training_data.images[order], training_data.labels[order])
             training_data, validation_data = (
                 replace(data, images=training.apply_network(frozen, data.images, batched=True))

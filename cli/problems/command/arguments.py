@@ -26,7 +26,7 @@ class Placeholder(NamedTuple):
 
 
 Template = list[str | Placeholder]
-# This whole argument stands for every parameter, as --name=value.
+# This whole argument expands to every parameter, as --name=value.
 ALL_PARAMETERS: Template = [Placeholder("args", None)]
 
 
@@ -68,7 +68,7 @@ def format_json(value: Any) -> str:
 
 
 def fill_arguments(templates: list[Template], values: Mapping[str, Any]) -> list[str]:
-    """An argument with a parameter that `values` lacks is left out, with its flag."""
+    """An argument with a parameter that `values` lacks is omitted, with its flag."""
     return [
         argument
         for index, template in enumerate(templates)

@@ -17,7 +17,7 @@ from evohpo.objectives.errors import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 TYPED_SUFFIXES = (".json", ".toml", *YAML_SUFFIXES)
-# What stands before and after a whole YAML scalar.
+# The text that precedes and follows a whole YAML scalar.
 SCALAR_START, SCALAR_END = re.compile(r"(:\s|-\s|[\[,])\s*$"), re.compile(r"\s*($|[,\]}])|\s+#")
 
 

@@ -1,4 +1,4 @@
-"""Which of a training's models is the one that it keeps."""
+"""Determining which epoch's model a training run retains."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from evohpo.cli.problems.command.metrics import Series
 
-# What libraries print about the end of a training. Matching is cheapest on literals.
+# Messages that libraries print when training ends. Matching is fastest on literals.
 REMARKS = re.compile(
     r"Restoring model weights from the end of the best epoch(?P<restored_epoch>(?:: \d+)?)"
     r"|(?P<reprinted>[Bb]est iteration is:)"
@@ -20,13 +20,13 @@ REMARKS = re.compile(
     r"|(?P<signal>(?:Received|Caught|[Gg]ot|received|caught) (?:signal:? )?(?:SIGTERM|15\b))"
 )
 BOOSTING_LINE, KERAS_LINE = re.compile(r"\[\d+\]\t"), re.compile(r"(?:/step|/epoch|\ds) - \w+: ")
-# Hardly any patience is not a multiple of this.
+# Nearly every early-stopping `patience` value is a multiple of this.
 BOOSTING_PATIENCE_MULTIPLE = 5
 
 
 @dataclass(frozen=True)
 class SourceHints:
-    """What the command's own files say, since Keras and XGBoost restore a model in silence."""
+    """Hints from the command's source, since Keras and XGBoost restore a model without logging."""
 
     restores_best: bool = False
     has_callback: bool = False
@@ -67,7 +67,7 @@ def find_kept_index(
     hints: SourceHints,
     monitored: Series | None,
 ) -> int | None:
-    """Return the index of the kept model's value, or None if only the user can tell."""
+    """Return the index of the kept model's value, or None if it is ambiguous."""
     last, best = len(series.values) - 1, find_best_index(series.values, loss_sign)
     if epoch_text := remarks.get("restored_epoch"):
         indices = [i for i, epoch in enumerate(series.epochs) if epoch == int(epoch_text[2:])]
@@ -84,7 +84,7 @@ def find_kept_index(
             return best if hints.has_boosting_rounds else last
         return None if (last - best) % BOOSTING_PATIENCE_MULTIPLE else best
     has_stopped = hints.has_callback or remarks.keys() & {"stop", "keras_stop"}
-    # Keras keeps the last weights, unless it says that it restores others.
+    # Keras keeps the last weights, unless it logs that it restores others.
     is_keras = "keras_stop" in remarks or KERAS_LINE.search(series.last.line)
     is_last_kept = not has_stopped or (is_keras and "checkpoint" not in remarks)
     return last if is_last_kept or series.values[last] == series.values[best] else None

@@ -22,17 +22,17 @@ MAX_FILE_BYTES = 200_000_000
 
 
 class MetricFiles:
-    """The files that match a path or a glob, or lie under it, and that change after this starts."""
+    """The files that match a path or a glob, or are under it, and that change after this starts."""
 
     def __init__(self, pattern: str, names: Collection[str], has_run: bool = False) -> None:
         self._pattern, self._names = pattern, names
-        self._initial_stamps = {} if has_run else self._read_stamps()
-        self._stamps = self._initial_stamps
+        self._initial_file_stats = {} if has_run else self._read_file_stats()
+        self._file_stats = self._initial_file_stats
         # A script may append to the file of an earlier trial.
         self._initial_contents = {
             path: path.read_bytes()
-            for path in self._stamps
-            if path.suffix not in (".json",) and self._stamps[path][1] < 2**24
+            for path in self._file_stats
+            if path.suffix not in (".json",) and self._file_stats[path][1] < 2**24
         }
         self._next_poll_time = 0.0
         # The numeric fields that the files have, for a message.
@@ -42,17 +42,19 @@ class MetricFiles:
         """Return all the lines, if the files have changed. Polling takes a bounded time."""
         if (start := time.monotonic()) < self._next_poll_time:
             return None
-        text = self.read_text(is_final=False) if self._read_stamps() != self._stamps else None
+        text = (
+            self.read_text(is_final=False) if self._read_file_stats() != self._file_stats else None
+        )
         end = time.monotonic()
         self._next_poll_time = end + max(MIN_POLL_SECONDS, (end - start) / MAX_POLL_FRACTION)
         return text
 
     def read_text(self, is_final: bool = True) -> str:
-        self._stamps = stamps = self._read_stamps()
+        self._file_stats = file_stats = self._read_file_stats()
         changed = [
             p
-            for p in sorted(stamps, key=stamps.__getitem__)
-            if stamps[p] != self._initial_stamps.get(p)
+            for p in sorted(file_stats, key=file_stats.__getitem__)
+            if file_stats[p] != self._initial_file_stats.get(p)
         ]
         texts: dict[tuple[Path, str], str] = {}
         for path in changed:
@@ -67,8 +69,8 @@ class MetricFiles:
             for (directory, _), text in texts.items()
         )
 
-    def _read_stamps(self) -> dict[Path, tuple[int, int]]:
-        stamps = {}
+    def _read_file_stats(self) -> dict[Path, tuple[int, int]]:
+        file_stats = {}
         for match in map(Path, glob.glob(self._pattern, recursive=True)):  # noqa: PTH207
             files = [p for p in match.rglob("*") if p.suffix in SUFFIXES or EVENT_FILE in p.name]
             for path in files if match.is_dir() else [match]:
@@ -77,8 +79,8 @@ class MetricFiles:
                 except OSError:  # The script has just removed it.
                     continue
                 if status.st_size <= MAX_FILE_BYTES:
-                    stamps[path] = status.st_mtime_ns, status.st_size
-        return stamps
+                    file_stats[path] = status.st_mtime_ns, status.st_size
+        return file_stats
 
     def _read_records(self, path: Path, is_final: bool) -> list[Mapping[str, Any]]:
         try:

@@ -1,4 +1,4 @@
-"""Finding a metric's values in a stream of output, and telling their series apart by context."""
+"""Finding a metric's values in a stream of output, and separating their series by context."""
 
 import codecs
 import re
@@ -89,16 +89,16 @@ class Metric:
 
 
 class SeriesKey(NamedTuple):
-    # The words before the metric's name, less the names of other values.
+    # The words before the metric's name, without the names of other values.
     label: str = ""
     # "train", "val", "test" or empty.
     split: str = ""
-    # As in "rank 1" or "fold 2": which of several like series this is.
+    # As in "rank 1" or "fold 2": the id among several equivalent series.
     instance: str = ""
 
 
 class Reading(NamedTuple):
-    # NaN if `text` is no number.
+    # NaN if `text` is not a number.
     value: float
     text: str
     line: str
@@ -179,7 +179,7 @@ def _record_repeat(repeats: dict[str, list[Reading]], counters: str, reading: Re
 
 @dataclass
 class LineContext:
-    """What earlier lines say about the next: its epoch, its fold, and its result table."""
+    """Parser state from earlier lines: the current epoch, fold and result table."""
 
     epoch: int = -1
     _heading: str = ""
@@ -248,7 +248,7 @@ class OutputParser:
                 self.remarks[str(match.lastgroup)] = match[str(match.lastgroup)]
         self._pending = text[position:]
         if len(self._pending) > MAX_PENDING_LENGTH:
-            # The kept end is read again, so a number that this cuts gets its whole value then.
+            # The retained suffix is parsed again, so a number truncated here is read in full.
             self._read_text(self._pending)
             self._pending = re.sub(r"^[\w./-]+", "", self._pending[-OVERLAP_LENGTH:])
 

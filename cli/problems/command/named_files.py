@@ -16,7 +16,7 @@ SHELL_SUFFIXES, SHELL_HEADER = (
     re.compile(rb"#!.*sh\b"),
 )
 TOKEN = re.compile(r"""[^\s"'`=,;|&()<>{}$]+|>""")
-# What follows one of these is written, not read.
+# The path after one of these is an output, not an input.
 OUTPUT_MARKER = re.compile(
     r">|tee|-o|-*(?:[\w.-]*[._-])?(?:out|output|save|log|result)s?(?:[_-]?(?:file|path|to|json|csv))?"
 )
@@ -108,7 +108,7 @@ def _find_hydra_directories(script: Path) -> Iterator[Path]:
                 ]
                 texts = [n.value for n in nodes if isinstance(n, ast.Constant)]
                 for directory in (script.parent / t for t in texts if isinstance(t, str)):
-                    # The script's own directory holds much else, such as Hydra's outputs.
+                    # The script's own directory contains unrelated files, such as Hydra's outputs.
                     is_own = script.is_relative_to(directory.resolve())
                     paths = sorted(directory.glob("*.y*ml")) if is_own else [directory]
                     yield from (path.resolve() for path in paths if path.exists())

@@ -130,7 +130,7 @@ class CommandProblem(Problem):
         }
 
     def is_same_objective(self, stored: StoredIdentity, database_directory: Path) -> bool:
-        """An earlier release's default reduction may or may not give today's scores."""
+        """An earlier release's default reduction may not reproduce the current scores."""
         scoring = self.get_scoring_settings(database_directory)
         former = None if self._settings.metric_reduction else stored.former_default_reduction
         if former and stored.scoring == scoring | {"metric_reduction": former}:

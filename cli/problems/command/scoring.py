@@ -34,7 +34,7 @@ class AmbiguousScoreError(Exception):
 
 
 class Score(NamedTuple):
-    # NaN where the reading is no number.
+    # NaN where the reading is not a number.
     value: float
     reading: Reading
     series: Series
@@ -76,16 +76,16 @@ class Scorer:
         explanation = f"the mean of {len(scores)} series, one of which ends"
         return shown._replace(value=fmean(score.value for score in scores), explanation=explanation)
 
-    def _reduce_series(self, series: Series, loss_sign: int, is_alone: bool) -> Score:
+    def _reduce_series(self, series: Series, loss_sign: int, is_only_series: bool) -> Score:
         last, values = series.last, series.values
         if len(values) < 2:
             return Score(last.value, last, series)
-        # The remarks are of the last training, so several trainings count by their best models.
-        remarks = self.remarks if is_alone else {k: "" for k in self.remarks if k != "signal"}
+        # `remarks` describes only the last run, so several runs are scored by their best models.
+        remarks = self.remarks if is_only_series else {k: "" for k in self.remarks if k != "signal"}
         index: int | None = find_best_index(values, loss_sign)
         if self.reduction != "best":
             index = find_kept_index(series, loss_sign, remarks, self.hints, self.monitored)
-        if index is None and is_alone:
+        if index is None and is_only_series:
             raise AmbiguousScoreError(
                 f"The training may stop early, and does not say which model it keeps. Its last "
                 f"value is {last.text}, and its best {values[find_best_index(values, loss_sign)]}. "
@@ -101,7 +101,7 @@ class Scorer:
 
 
 def _remove_redundant_series(candidates: list[Series]) -> list[Series]:
-    """Remove the training loss beside a validation loss, and lines that only repeat values."""
+    """Remove the training loss if a validation loss exists, and lines that only repeat values."""
     if any(series.key.split == "val" for series in candidates):
         candidates = [series for series in candidates if series.key.split != "train"]
     main = max(candidates, key=lambda series: len(series.values))
@@ -117,7 +117,7 @@ def _remove_redundant_series(candidates: list[Series]) -> list[Series]:
     )
     rounded: dict[int, set[float]] = {}
 
-    def is_echo(series: Series) -> bool:
+    def is_duplicate_series(series: Series) -> bool:
         if series.key.instance != main.key.instance:
             return are_instances_equal
         digits = min(len(s.last.text.partition(".")[2]) for s in (series, main))
@@ -128,7 +128,7 @@ def _remove_redundant_series(candidates: list[Series]) -> list[Series]:
         is_repeat = all(round(value, digits) in rounded[digits] for value in values)
         return is_repeat and not is_held_out and not _is_summary(series, [main, series])
 
-    return [series for series in candidates if series is main or not is_echo(series)]
+    return [series for series in candidates if series is main or not is_duplicate_series(series)]
 
 
 def _is_summary(series: Series, candidates: Sequence[Series]) -> bool:
@@ -158,7 +158,7 @@ def _split_ranks(series: Series) -> list[Series]:
 
 
 def format_line(reading: Reading) -> str:
-    """The reading's line on one row, cut around its value."""
+    """The reading's line on one row, truncated around its value."""
     start = max(reading.value_start + len(reading.text) - MAX_SHOWN_LENGTH, 0)
     return " ".join(reading.line[start : start + MAX_SHOWN_LENGTH + 40].split())
 

@@ -31,7 +31,7 @@ class ConditionalSpace:
     conditions: dict[str, dict[str, list[Any]]]
 
     def suggest_params(self, trial: optuna.Trial) -> dict[str, Any]:
-        """Return the active parameters, less those that are left out."""
+        """Return the active parameters, except those that are omitted."""
         params: dict[str, Any] = {}
         for name, distribution in self.distributions.items():
             requirements = self.conditions.get(name, {}).items()

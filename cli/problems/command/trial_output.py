@@ -63,9 +63,9 @@ class TrialOutput:
         steps = self.feed(b"\n")
         steps += self._read_file_text(self._files.read_text()) if self._files else []
         series = list((self._file if self._files else self._log).readers[0].series.values())
-        # A lone value has not been a step yet, since it could have been of another series.
-        is_lone = not self._step_count and len(series) == 1
-        return [v for v in series[0].values if not math.isnan(v)] if is_lone else steps
+        # A single value was not yet reported as a step, since its series was ambiguous.
+        is_single_series = not self._step_count and len(series) == 1
+        return [v for v in series[0].values if not math.isnan(v)] if is_single_series else steps
 
     def read_log(self, path: Path) -> list[float]:
         with path.open("rb") as log:
@@ -83,7 +83,7 @@ class TrialOutput:
             monitored = max(
                 source.monitor.series.values(), key=lambda s: len(s.values), default=None
             )
-            # A constraint's own best value is of no model in particular.
+            # A constraint's own best value corresponds to no specific model.
             reduction = (
                 settings.reduction if is_objective or settings.reduction != "best" else "last"
             )
@@ -105,7 +105,7 @@ class TrialOutput:
         return steps[known_count:]
 
     def _select_steps(self, updates: Iterable[Series]) -> Iterator[float]:
-        """Steps are of one label: the first to recur, unless an earlier trial has settled it."""
+        """Steps are of one label: the first to recur, unless an earlier trial has selected one."""
         for series in updates:
             values = series.values[-1:]
             if self.step_label is None and len(series.values) == 2 and series.key.split != "train":
