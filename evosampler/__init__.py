@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from evosampler import _format1
-from evosampler._optuna.lineage import Lineage, lineage, trial_lineage
+from evosampler._optuna.lineage import Lineage, get_resumed_trial, lineage, trial_lineage
 from evosampler._optuna.trials import INTERRUPTED, is_interrupted
 from evosampler._pruner import EvoPruner
 from evosampler._recommendation import Recommendation, recommend_trial
@@ -31,6 +31,7 @@ __all__ = [
     "OnePlusOneSampler",
     "Recommendation",
     "SurrogateImportanceEvaluator",
+    "get_resumed_trial",
     "is_interrupted",
     "lineage",
     "recommend_trial",

@@ -36,6 +36,7 @@ def estimate_importances(trials: Sequence[FrozenTrial], target: Target) -> Impor
     from evosampler._surrogate.importance import estimate_effects
 
     complete = [t for t in trials if t.state is TrialState.COMPLETE and math.isfinite(target(t))]
+    complete.sort(key=lambda trial: trial.number)
     others = complete[FIRST_COUNT:]
     complete = complete[:FIRST_COUNT] + others[:: math.ceil(len(others) / OTHER_COUNT) or 1]
     genome = Genome(get_search_space(complete))

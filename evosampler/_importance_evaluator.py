@@ -6,6 +6,7 @@ from optuna.importance import BaseImportanceEvaluator
 from optuna.study import Study
 
 from evosampler._importance import Target, build_target, estimate_importances
+from evosampler._optuna.curves import predict_pruned_trials
 
 
 class SurrogateImportanceEvaluator(BaseImportanceEvaluator):
@@ -32,6 +33,7 @@ class SurrogateImportanceEvaluator(BaseImportanceEvaluator):
         self, study: Study, params: list[str] | None = None, *, target: Target | None = None
     ) -> dict[str, float]:
         trials = study.get_trials(deepcopy=False)
+        trials = trials if target else [*trials, *predict_pruned_trials(trials, study.directions)]
         # As in Optuna's evaluators, several objectives without a `target` count equally.
         targets = [target] if target else [build_target(n) for n in range(len(study.directions))]
         estimates = [estimate_importances(trials, each).shares for each in targets]

@@ -1,28 +1,42 @@
 """The public pruner."""
 
+import math
 import threading
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from evosampler._core.curve import round_down_to_checkpoint
+from evosampler._core.ranking import RankClass
+from evosampler._core.validation import validate_minimum
+from evosampler._optuna.curves import build_curve_model, build_plan
 from evosampler._optuna.history import History
-from evosampler._optuna.private import get_study_identity
-from evosampler._optuna.trials import build_curve, get_used_params
+from evosampler._optuna.private import get_study_identity, refresh_system_attrs
+from evosampler._optuna.trials import build_individual
 from evosampler._strategies.stateless import StatelessStrategy
 
+if TYPE_CHECKING:
+    from evosampler._strategies.schedule import BudgetPlan
+
 MAX_CACHED_DECISIONS = 1000
+# Without a plan, a curve is examined each time that it has grown by 1 / this.
+CHECKPOINT_DIVISOR = 4
 
 
 class EvoPruner(BasePruner):
-    """Stops a trial when its chance of becoming the best is small. It works with any sampler.
+    """Stops a trial that is unlikely to become the best. It works with any sampler.
 
-    It learns from the study's complete trials how far each step predicts the final value. Where
-    their curves tell nothing, it stops nothing.
+    It learns from the study's curves how far each step predicts the final value. Beside
+    EvoSampler no stop is final: that sampler promotes a pruned trial which turns out promising.
+    If the sampler has a `cost_budget`, the two divide it between short runs and long ones.
+
+    Args:
+        max_resource: The steps of a full training. With it, trials are cut from the start of the
+            study. Without it, and without a budget, none is until the curves prove predictive.
 
     Example:
         >>> import optuna
@@ -42,33 +56,74 @@ class EvoPruner(BasePruner):
 
     __module__ = "evosampler"
 
-    def __init__(self) -> None:
+    def __init__(self, max_resource: int | None = None) -> None:
+        if max_resource is not None:
+            validate_minimum(1, max_resource=max_resource)
+        self.max_resource = max_resource
         self._history = History(StatelessStrategy(), {}, paper_rules=False)
-        self._decisions: dict[object, bool] = {}
+        # By trial, the length of its curve at which it is next examined, and the last decision.
+        self._decisions: dict[object, tuple[float, bool]] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+        return type(self), () if self.max_resource is None else (self.max_resource,)
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        checkpoint = round_down_to_checkpoint(len(trial.intermediate_values), 5)
-        key = get_study_identity(study), trial.number, trial.datetime_start, checkpoint
+        if (step := trial.last_step) is None:
+            return False
+        key = get_study_identity(study), trial.number, trial.datetime_start
         with self._lock:
             if len(self._decisions) > MAX_CACHED_DECISIONS:
                 self._decisions.clear()
-            if key not in self._decisions:
+            if step >= self._decisions.get(key, (-math.inf, False))[0]:
                 self._decisions[key] = self._decide(study, trial)
-            return self._decisions[key]
+            return self._decisions[key][1]
 
-    def _decide(self, study: Study, trial: FrozenTrial) -> bool:
+    def _decide(self, study: Study, trial: FrozenTrial) -> tuple[float, bool]:
+        """Return the step at which to decide again, and whether to prune until then."""
         # Only this needs SciPy.
         from evosampler._surrogate.gp import configure_numerics
         from evosampler._surrogate.pruning import should_prune
 
-        if (curve := build_curve(trial, study.directions)) is None:
-            return False
-        history = self._history
+        history, trial = self._history, refresh_system_attrs(study, trial)
         history.sync(study, trial.number)
+        running = build_individual(trial, study.directions, source := history.find_source(trial))
+        running, step = replace(running, rank_class=RankClass.PRUNED), trial.last_step or 0
+        if running.is_exploratory:
+            return math.inf, False
+        if source and source.curve and step <= source.curve.last_step:
+            return source.curve.last_step + 1, False
+        next_step = step + 1 + step // CHECKPOINT_DIVISOR
+        has_complete = any(i.rank_class < RankClass.PRUNED and i.curve for i in history.finished)
+        budget = getattr(study.sampler, "cost_budget", None)
+        if not has_complete and not (budget and self.max_resource):
+            return next_step, False
         with suppress(np.linalg.LinAlgError, FloatingPointError), configure_numerics():
-            return should_prune(curve, get_used_params(trial), history.current_space_trials, history.genome)
-        return False
+            model = build_curve_model(history, self.max_resource, [running])
+            assert model
+            if budget:
+                return self._follow_plan(build_plan(history, model, budget, [running]), step)
+            survivor_count = getattr(study.sampler, "survivor_count", 1)
+            # A promotion has been allowed its steps already.
+            can_promote = getattr(study.sampler, "supports_promotion", False) and not source
+            return next_step, should_prune(
+                model, bool(self.max_resource), can_promote, survivor_count
+            )
+        return next_step, False
+
+    def _follow_plan(self, plan: "BudgetPlan", step: int) -> tuple[float, bool]:
+        """A trial stops at each rung, unless the plan would promote it at once."""
+        running, steps, length = (
+            plan.model.individuals[-1],
+            plan.model.steps[-1],
+            plan.model.lengths[-1],
+        )
+        limits = np.maximum(np.round(length * plan.rungs[:-1]), 1)
+        passed = running.source.curve.length if running.source and running.source.curve else 0
+        next_step = step + min(limits[limits > steps] - steps, default=math.inf)
+        if steps >= length or not ((limits > passed) & (limits <= steps)).any():
+            return next_step, False
+        promotion = plan.choose_promotion()
+        if promotion and promotion.source is running:
+            return (math.inf if promotion.is_exploratory else next_step), False
+        return (step + 1, True) if plan.can_pause() else (math.inf, False)

@@ -15,6 +15,7 @@ from evosampler._core.genome import Genome
 from evosampler._core.ranking import RankClass
 from evosampler._core.reevaluation import rank_finalists
 from evosampler._core.sources import translate_rows
+from evosampler._optuna.curves import predict_pruned_trials
 from evosampler._optuna.private import (
     contains,
     get_all_trials,
@@ -22,6 +23,7 @@ from evosampler._optuna.private import (
     get_pareto_front,
 )
 from evosampler._optuna.trials import (
+    BASELINE_KEY,
     ORIGINAL_KEY,
     get_final_reevaluations,
     get_losses,
@@ -104,6 +106,7 @@ def rank_recommendations(
     count: int,
     space: Mapping[str, BaseDistribution] | None = None,
     needs_evidence: bool = False,
+    uses_pruned: bool = True,
 ) -> list[Recommendation]:
     """The `count` trials with the best expected true values, each with other parameters.
 
@@ -111,7 +114,8 @@ def rank_recommendations(
     """
     sign = -1 if direction is StudyDirection.MAXIMIZE else 1
     ranked = rank_eligible_trials(trials, [direction], space)
-    estimates = _estimate_losses(ranked, sign)
+    predicted = predict_pruned_trials(trials, [direction]) if uses_pruned else []
+    estimates = _estimate_losses(ranked, sign, predicted)
     if needs_evidence and _lacks_evidence(trials, ranked, estimates, sign):
         estimates = {trial.number: (sign * trial.values[0], None, "score") for trial in ranked}
     by_number = {trial.number: trial for trial in ranked}
@@ -133,7 +137,7 @@ def rank_recommendations(
         recommendation = Recommendation(
             number, dict(trial.params), sign * loss, interval, method, trial
         )
-        recommendations.setdefault(_get_params_key(trial), recommendation)
+        recommendations.setdefault(get_params_key(trial), recommendation)
     return list(recommendations.values())
 
 
@@ -159,13 +163,13 @@ def _lacks_evidence(
     values = defaultdict(list)
     for trial in trials:
         if trial.state is TrialState.COMPLETE and np.isfinite(trial.values[0]):
-            values[_get_params_key(trial)].append(trial.values[0])
+            values[get_params_key(trial)].append(trial.values[0])
     spread = max(max(repeats) - min(repeats) for repeats in values.values())
     return bool(spread <= MIN_CONFIRMED_FRACTION * abs(loss - sign * ranked[0].values[0]))
 
 
 def _estimate_losses(
-    ranked: list[FrozenTrial], sign: int
+    ranked: list[FrozenTrial], sign: int, predicted: Sequence[FrozenTrial] = ()
 ) -> dict[int, tuple[float, Interval | None, str]]:
     """Each trial's loss, interval and method by its number, best first."""
     scores = {trial.number: sign * trial.values[0] for trial in ranked}
@@ -175,12 +179,12 @@ def _estimate_losses(
     ]
     repeats = defaultdict(list)
     for trial in modeled:
-        repeats[_get_params_key(trial)].append(scores[trial.number])
+        repeats[get_params_key(trial)].append(scores[trial.number])
     has_varying_repeats = any(min(losses) < max(losses) for losses in repeats.values())
     if len(repeats) < len(modeled) and not has_varying_repeats:
         return {number: (loss, (loss, loss), "score") for number, loss in scores.items()}
     unmodeled: dict[int, Any] = {number: (loss, None, "score") for number, loss in scores.items()}
-    if (estimates := _fit_model(modeled, sign, has_varying_repeats)) is None:
+    if (estimates := fit_noise_model(modeled, sign, has_varying_repeats)) is None:
         return unmodeled
     numbers = [modeled[index].number for index in estimates.indices]
     rows = list(zip(numbers, estimates.losses.tolist(), estimates.intervals.tolist(), strict=True))
@@ -192,6 +196,14 @@ def _estimate_losses(
     if not has_varying_repeats and not (estimates.is_noisy and is_large):
         bounds = {n: (min(low, scores[n]), max(high, scores[n])) for n, _, (low, high) in rows}
         return {number: (loss, bounds.get(number), "score") for number, loss in scores.items()}
+    # A prediction says nothing of the noise, but does of the shape around a lucky trial.
+    if predicted and (refined := fit_noise_model([*modeled, *predicted], sign, True)):
+        estimated = zip(
+            refined.indices, refined.losses.tolist(), refined.intervals.tolist(), strict=True
+        )
+        rows = [
+            (modeled[i].number, loss, bounds) for i, loss, bounds in estimated if i < len(modeled)
+        ]
     rows.sort(key=lambda row: row[1])
     leaders = {number: (loss, (low, high), "model") for number, loss, (low, high) in rows}
     return leaders | {
@@ -199,7 +211,7 @@ def _estimate_losses(
     }
 
 
-def _fit_model(
+def fit_noise_model(
     ranked: list[FrozenTrial], sign: int, has_varying_repeats: bool
 ) -> "Estimates | None":
     space = get_search_space(ranked)
@@ -217,7 +229,7 @@ def _fit_model(
     return None
 
 
-def _get_params_key(trial: FrozenTrial) -> str:
+def get_params_key(trial: FrozenTrial) -> str:
     return repr(sorted(trial.params.items()))
 
 
@@ -236,9 +248,7 @@ def rank_eligible_trials(
         if trial.state is TrialState.COMPLETE
         and not is_reevaluation(trial)
         and get_rank_class(trial, directions) is RankClass.FEASIBLE
-        and (not space or _is_in_space(trial, space))
-        # Optuna only warns of an enqueued value outside its range.
-        and (not get_enqueued_params(trial) or _is_in_space(trial, trial.distributions))
+        and (trial.user_attrs.get(BASELINE_KEY) == "given" or _is_in_ranges(trial, space))
     ]
     return sorted(eligible, key=lambda trial: (get_losses(trial, directions), trial.number))
 
@@ -251,6 +261,12 @@ def select_best_trials(
     """Return the trial with the best score, or the Pareto front in the first objective's order."""
     ranked = rank_eligible_trials(trials, directions, space)
     return ranked[:1] if len(directions) == 1 else get_pareto_front(ranked, directions)
+
+
+def _is_in_ranges(trial: FrozenTrial, space: Mapping[str, BaseDistribution] | None) -> bool:
+    """Optuna only warns of an enqueued value outside its range."""
+    is_valid = not get_enqueued_params(trial) or _is_in_space(trial, trial.distributions)
+    return is_valid and (not space or _is_in_space(trial, space))
 
 
 def _is_in_space(trial: FrozenTrial, space: Mapping[str, BaseDistribution]) -> bool:

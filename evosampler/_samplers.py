@@ -1,10 +1,13 @@
 """The public samplers: each passes one strategy to the adapter."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution
+from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
@@ -12,12 +15,22 @@ from evosampler._core.genome import Genome
 from evosampler._core.sources import translate_params
 from evosampler._core.strategy import Strategy
 from evosampler._optuna.adapter import Repair, StrategySampler
-from evosampler._optuna.budget import is_budget_spent
 from evosampler._optuna.constraints import ConstraintsFunc
+from evosampler._optuna.curves import (
+    build_curve_model,
+    build_plan,
+    is_budget_spent,
+    list_continued_numbers,
+)
+from evosampler._optuna.trials import build_individual
 from evosampler._optuna.warm_start import WarmStartArgument, read_sources
+from evosampler._pruner import EvoPruner
 from evosampler._strategies.es import EvolutionStrategy
 from evosampler._strategies.ga import GeneticAlgorithm
 from evosampler._strategies.levelwise import LevelwiseAlgorithm
+
+if TYPE_CHECKING:
+    from evosampler._strategies.schedule import Promotion
 
 # A pickle names a class by its module, and only this one is stable across releases.
 PUBLIC_MODULE = "evosampler"
@@ -53,7 +66,7 @@ class EvoSampler(StrategySampler):
     """
 
     __module__ = PUBLIC_MODULE
-    supports_warm_start = supports_cost_budget = True
+    supports_warm_start = supports_cost_budget = supports_promotion = _starts_at_center = True
 
     def __init__(
         self,
@@ -79,17 +92,72 @@ class EvoSampler(StrategySampler):
             seed=seed,
             constraints_func=constraints_func,
         )
+        self.cost_budget = cost_budget
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         super().after_trial(study, trial, state, values)
-        if budget := self._arguments.get("cost_budget"):
-            # With `ask` and `tell`, there is no loop to stop.
-            with self._lock, suppress(RuntimeError):
-                self._history.sync(study, trial.number)
-                if is_budget_spent(self._history, trial, budget):
+        if self.cost_budget:
+            ending = copy.copy(trial)
+            ending.state, ending.values = state, values
+            with suppress(RuntimeError):  # With `ask` and `tell`, there is no loop to stop.
+                if self.is_budget_spent(study, study.pruner, ending):
                     study.stop()
+
+    @property
+    def cost_budget(self) -> float | None:
+        """It can be set while a study runs, as when the time that is left is estimated anew."""
+        budget: float | None = self._arguments.get("cost_budget")
+        return budget
+
+    @cost_budget.setter
+    def cost_budget(self, budget: float | None) -> None:
+        if budget is not None and not 0 < budget < np.inf:
+            raise ValueError(f"cost_budget must be above 0 and finite, not {budget!r}.")
+        self._arguments["cost_budget"] = budget
+
+    def is_budget_spent(
+        self, study: Study, pruner: BasePruner, ending: FrozenTrial | None = None
+    ) -> bool:
+        """Whether no trial could still finish. `ending` is one whose result is not stored yet."""
+        with self._lock:
+            history = self._history
+            history.sync(study, ending.number if ending else -1)
+            unstored = (
+                [build_individual(ending, study.directions, history.find_source(ending))]
+                if ending
+                else []
+            )
+            max_resource = pruner.max_resource if isinstance(pruner, EvoPruner) else None
+            can_promote = isinstance(pruner, EvoPruner)
+            return bool(self.cost_budget) and is_budget_spent(
+                history, self.cost_budget or 0, unstored, can_promote, max_resource
+            )
+
+    def _describe_pruning(self, study: Study) -> dict[str, Any]:
+        if not isinstance(study.pruner, EvoPruner) or not any(
+            i.curve for i in self._history.finished[-100:]
+        ):
+            return {"cost_budget": self.cost_budget}
+        return {"can_promote": True, "max_resource": study.pruner.max_resource}
+
+    def _choose_promotion(self, study: Study, is_forced: bool) -> "Promotion | None":
+        history, pruner = self._history, study.pruner
+        if not isinstance(pruner, EvoPruner) or not history.has_pruned_trials:
+            return None
+        from evosampler._strategies.schedule import choose_promotion
+        from evosampler._surrogate.gp import configure_numerics
+
+        with suppress(np.linalg.LinAlgError, FloatingPointError), configure_numerics():
+            if not (model := build_curve_model(history, pruner.max_resource)):
+                return None
+            if self.cost_budget:
+                return build_plan(history, model, self.cost_budget).choose_promotion(is_forced)
+            return choose_promotion(
+                model, list_continued_numbers(history), bool(pruner.max_resource)
+            )
+        return None
 
     def _build_strategy(self, **settings: Any) -> Strategy[Any]:
         from evosampler._strategies.evo import PreselectionStrategy  # Only it needs SciPy.

@@ -9,10 +9,16 @@ Example:
     True
 """
 
+from evosampler._core.genome import get_center
+from evosampler._gain import Gain, estimate_gain
 from evosampler._importance import estimate_importances
+from evosampler._optuna.curves import predict_pruned_trials
+from evosampler._optuna.lineage import get_source_number
 from evosampler._optuna.private import contains, get_enqueued_params
 from evosampler._optuna.trials import (
+    BASELINE_KEY,
     CONFIRMATION_KEY,
+    COST_KEY,
     INDEX_KEY,
     ORIGINAL_KEY,
     get_cost,
@@ -30,19 +36,26 @@ from evosampler._recommendation import (
 )
 
 __all__ = [
+    "BASELINE_KEY",
     "CONFIRMATION_KEY",
+    "COST_KEY",
     "INDEX_KEY",
     "ORIGINAL_KEY",
+    "Gain",
     "SourceList",
     "contains",
+    "estimate_gain",
     "estimate_importances",
+    "get_center",
     "get_cost",
     "get_enqueued_params",
     "get_final_reevaluations",
     "get_losses",
     "get_search_space",
+    "get_source_number",
     "is_luck_unconfirmed",
     "is_reevaluation",
+    "predict_pruned_trials",
     "rank_eligible_trials",
     "rank_recommendations",
     "read_sources",

@@ -30,7 +30,9 @@ def compare_samplers(options: CompareOptions, callbacks: Iterable[Callback]) -> 
             for label, variant in variants.items():
                 request = build_request(options, variant, seed)
                 studies[label].append(runner.run_study(request, is_timeout_total=True))
-        comparison = compare_studies(studies, runner.budget.total, options.timeout)
+        comparison = compare_studies(
+            studies, runner.budget.total, options.timeout, options.trainings
+        )
     if options.output:
         write_comparison(comparison, problem.name, options.output)
     return comparison

@@ -17,7 +17,7 @@ from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.records import RESULT_KEY, SETTINGS_KEY
 from evohpo.cli.studies.storage import Storage
 from evohpo.cli.studies.summary import build_summary
-from evosampler.analysis import estimate_importances, get_search_space
+from evosampler.analysis import estimate_importances, get_search_space, predict_pruned_trials
 
 
 class DashboardPlugin:
@@ -61,6 +61,7 @@ class DashboardPlugin:
         except KeyError:
             return callback(study_id)
         trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        trials += predict_pruned_trials(study.get_trials(deepcopy=False), study.directions)
         space, charts = get_search_space(trials), []
         for index in range(len(study.directions)):
             shares, _, is_reliable = estimate_importances(trials, lambda t, n=index: t.values[n])  # type: ignore[misc]

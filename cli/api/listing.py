@@ -36,12 +36,12 @@ class StudyEntry:
 def list_studies(options: StorageOptions) -> list[StudyEntry]:
     with Database(options.storage).open_for_reading() as storage:
         return [
-            _build_entry(storage, optuna.load_study(study_name=name, storage=storage))
+            _build_study_entry(storage, optuna.load_study(study_name=name, storage=storage))
             for name in optuna.get_all_study_names(storage)
         ]
 
 
-def _build_entry(storage: Storage, study: optuna.Study) -> StudyEntry:
+def _build_study_entry(storage: Storage, study: optuna.Study) -> StudyEntry:
     cache_trials(study)
     trials = study.get_trials(deepcopy=False)
     try:
@@ -86,10 +86,10 @@ def list_trials(options: StoredStudyOptions) -> list[TrialEntry]:
     database = Database(options.storage)
     with database.open_for_reading() as storage:
         cache_trials(study := database.load_study(storage, options.study_name))
-        return list(map(_build_entry, study.get_trials(deepcopy=False)))
+        return list(map(_build_trial_entry, study.get_trials(deepcopy=False)))
 
 
-def _build_entry(trial: FrozenTrial) -> TrialEntry:
+def _build_trial_entry(trial: FrozenTrial) -> TrialEntry:
     state = STATE_NAMES.get(trial.state, trial.state.name.lower())
     value: Any = None if trial.last_step is None else trial.intermediate_values[trial.last_step]
     if trial.values:

@@ -47,6 +47,7 @@ def apply_sweep_metric(options: Options) -> Options:
 def open_runner(options: RunOptions, emit: Callback) -> Runner:
     budget = Budget(
         trial_limit=options.n_trials,
+        trainings=options.trainings,
         timeout=options.timeout,
         trial_timeout=options.trial_timeout,
         max_stagnation_trials=options.max_stagnation_trials,
@@ -70,6 +71,7 @@ def build_request(
         pruner=options.pruner,
         pruner_options=options.pruner_option or [],
         warm_start=options.warm_start or [],
+        baseline=options.baseline,
         enqueue=options.enqueue,
         allows_code_change=options.allow_code_change,
         reevaluation_count=options.reevaluations or 0,
@@ -89,7 +91,8 @@ def hash_inputs(options: StudyOptions) -> str | None:
         if (paths := get_family(str(objective)).list_inputs(options.objective_arguments)) is None:
             return None
         statuses = {
-            path: path.stat() for path in filter(None, [*paths, options.space, options.enqueue])
+            path: path.stat()
+            for path in filter(None, [*paths, options.space, options.enqueue, options.baseline])
         }
     except (OSError, ValueError):
         return None

@@ -108,8 +108,14 @@ class TrainingOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class BudgetOptions(Options):
     n_trials: int | None = declare_option(
-        "A study's total. Default: up to 100, or no limit with --timeout.",
+        "A study's total. Default: up to 100, or no limit with --trainings or --timeout.",
         flag="--trials",
+        minimum=1,
+        maximum=MAX_TRIALS,
+    )
+    trainings: float | None = declare_option(
+        "A study's budget, in the steps of this many full trainings.",
+        metavar="N",
         minimum=1,
         maximum=MAX_TRIALS,
     )
@@ -212,6 +218,9 @@ class RunOptions(TrainingOptions, DataOptions, CommandOptions, StorageOptions, B
     pruner: str | None = declare_option(", ".join(registry.PRUNERS))
     pruner_option: list[str] | None = declare_key_value_option("A pruner setting.")
     sampler_option: list[str] | None = declare_key_value_option("A sampler setting.")
+    baseline: Path | None = declare_option(
+        "Your current parameters, which the search is to beat.", metavar="FILE"
+    )
     enqueue: Path | None = declare_option("Parameters to try first.", metavar="FILE")
     warm_start: list[str] | None = declare_option(
         "An old study, or parameters, to guide evo. Repeatable.", metavar="STUDY|FILE"

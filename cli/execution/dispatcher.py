@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.common.events import Callback, Message, TrialFinished, TrialsEnded, TrialsStarted
@@ -30,6 +32,7 @@ from evohpo.cli.studies.rescoring import record_question
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.cli.studies.storage import get_grace_seconds
 from evohpo.objectives.errors import InputError
+from evosampler import EvoPruner
 
 POLL_SECONDS = 0.25
 # With more trials left than this, a trial may start before the study is read again.
@@ -57,6 +60,7 @@ class Dispatcher:
     _shown_causes: set[str] = field(default_factory=set)
     _stop_reason: str | None = None
     _has_results: bool = False
+    _is_timeout_binding: bool = False
     _deadline: float = math.inf
     _wait_deadline: float | None = None
 
@@ -107,10 +111,37 @@ class Dispatcher:
 
     @property
     def _may_start(self) -> bool:
-        is_stopped = self._error_message or self._stop_reason
-        is_cost_aware = self.search.cost_budget is not None
-        needed_seconds = self.counts.shortest_seconds if is_cost_aware else 0
-        return time.monotonic() + needed_seconds < self._deadline and not is_stopped
+        return time.monotonic() < self._deadline and not (self._error_message or self._stop_reason)
+
+    @cached_property
+    def _planner(self) -> tuple[Any, BasePruner]:
+        """A sampler and a pruner like the workers', which tell when a cost budget is spent."""
+        return self.search.build_sampler(), self.search.build_pruner()
+
+    def _has_budget_left(self) -> bool:
+        """Also give the sampler its `cost_budget`."""
+        counts, budget = self.counts, self.budget
+        limits = {
+            "trainings" if budget.trainings else "cost_budget": budget.get_cost_limit(counts),
+            "timeout": self._estimate_affordable_cost(),
+        }
+        limit, reason = min(((v, k) for k, v in limits.items() if v), default=(0, ""))
+        if not limit:
+            # Until a training has been measured, each running trial counts as one.
+            return len(self._running_jobs) < (budget.trainings or math.inf)
+        is_spent = counts.spent_cost + counts.lowest_cost * (
+            len(self._running_jobs) + 1
+        ) > limit * (1 + 1e-9)
+        if self.search.supports_cost_budget:
+            self.search = replace(self.search, cost_budget=limit)
+            sampler, pruner = self._planner
+            sampler.cost_budget, counts.can_promote = limit, isinstance(pruner, EvoPruner)
+            # Far from the end, the sampler's model is not worth its time.
+            is_near_end = counts.spent_cost + 2 * counts.training_cost * self.pool.size > limit
+            is_spent = is_near_end and sampler.is_budget_spent(counts.study, pruner)
+        if is_spent and not self._running_jobs:
+            self._stop_reason = reason
+        return not is_spent
 
     def _run_step(self) -> bool:
         """Collect results, start trials and wait. Return False when nothing is left to do."""
@@ -130,13 +161,15 @@ class Dispatcher:
         own_ids = set(self._running_jobs.values())
         others = [t for t in self.counts.running if optuna_private.get_trial_id(t) not in own_ids]
         self.recovery.update_heartbeats(own_ids, others)
-        unstarted_count = self.counts.count_unstarted(self.budget.total)
+        has_budget = self._has_budget_left()
+        unstarted_count = self.counts.count_unstarted(self.budget.total) if has_budget else 0
         is_waiting = bool(others) and self._may_start and self._should_wait(unstarted_count)
         if not is_waiting:
             unstarted_count += len(others)
         idle_count = self.pool.size - len(self._running_jobs) if self._may_start else 0
-        for _ in range(min(unstarted_count, idle_count)):
-            self._start_trial()
+        for index in range(min(unstarted_count, idle_count) if has_budget else 0):
+            if not index or self._has_budget_left():
+                self._start_trial()
         if self._running_jobs:
             self.pool.wait_for_any(list(self._running_jobs), POLL_SECONDS)
         elif is_waiting:
@@ -149,8 +182,12 @@ class Dispatcher:
             self._handle_result(self._running_jobs.pop(future), result)
             # The counts lack up to one start for each worker, and this loop may add another.
             margin = MIN_UNSTARTED_FOR_EAGER_START + 2 * self.pool.size
-            is_far_from_end = self.counts.count_unstarted(self.budget.total) > margin
-            is_safe = is_far_from_end and not self.budget.depends_on_values
+            # Until a trial has been counted, the size of the space is unknown.
+            unstarted_count = self.counts.count_unstarted(self.budget.total)
+            is_far_from_end = self.counts.finished_count and unstarted_count > margin
+            is_safe = is_far_from_end and not (
+                self.budget.depends_on_values or self._is_timeout_binding
+            )
             if is_safe and result.status is CallStatus.SUCCEEDED and self._may_start:
                 self._start_trial()
 
@@ -167,30 +204,25 @@ class Dispatcher:
 
     def _start_trial(self) -> None:
         study = self.counts.study
-        self._update_cost_budget()
         with self.job.database.lock():
             trial_id = optuna_private.start_trial(study, self.counts.queued, self.job.id)
         arguments = study.study_name, self.search, trial_id
         future = self.pool.submit(Worker.run_trial, *arguments, timeout=self.budget.trial_timeout)
         self._running_jobs[future] = trial_id
 
-    def _update_cost_budget(self) -> None:
-        """Once the timeout is seen to bind before --trials does, the sampler should know it."""
+    def _estimate_affordable_cost(self) -> float | None:
+        """What the study can cost in all, once the timeout is seen to bind before --trials does."""
         counts, budget = self.counts, self.budget
-        if (
-            budget.timeout is None
-            or self.search.cost_budget is not None
-            or not counts.spent_cost * counts.spent_seconds
-            or not self.search.supports_cost_budget
-        ):
-            return
+        if budget.timeout is None or not counts.spent_cost * counts.spent_seconds:
+            return None
         available_seconds = max(self._deadline - time.monotonic(), 0) * self.pool.size
         seconds_per_trial = counts.spent_seconds / max(counts.finished_count, 1)
         needed_seconds = seconds_per_trial * (budget.total - counts.finished_count)
-        if available_seconds and (budget.trial_limit is None or needed_seconds > available_seconds):
-            # The objective may report its `cost` in another unit than seconds.
-            available_cost = available_seconds * counts.spent_cost / counts.spent_seconds
-            self.search = replace(self.search, cost_budget=counts.spent_cost + available_cost)
+        self._is_timeout_binding |= needed_seconds > available_seconds
+        if not self._is_timeout_binding or not self.search.supports_cost_budget:
+            return None
+        # The objective may report its `cost` in another unit than seconds.
+        return counts.spent_cost * (1 + available_seconds / counts.spent_seconds)
 
     def _handle_result(self, trial_id: int, result: CallResult) -> None:
         self.recovery.remove_heartbeat(trial_id)

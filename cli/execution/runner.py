@@ -104,7 +104,9 @@ class Runner:
             for line in self.problem.describe():
                 emit(Message(line))
             self._resources = resources.pop_all()
-        default_limit = self.problem.default_trials if budget.timeout is None else None
+        default_limit = (
+            None if budget.timeout is not None or budget.trainings else self.problem.default_trials
+        )
         self.budget = replace(budget, trial_limit=budget.trial_limit or default_limit)
         self._pool: Pool | None = None
         self._job = replace(job, fingerprint=self.problem.fingerprint)
@@ -136,6 +138,7 @@ class Runner:
         With `is_timeout_total`, the time of the study's earlier runs counts towards the timeout.
         """
         self._request, search = request, SearchSettings.for_problem(self.problem, request)
+        search = replace(search, counts_steps=bool(self.budget.trainings))
         if request.warm_start and request.sampler.supports("warm_start"):
             sources = load_warm_start(request.warm_start, self.database, self.storage)
             search = replace(search, warm_start=sources)
@@ -202,7 +205,9 @@ class Runner:
         finished_count, stop_reason = counts.finished_count, budget.get_stop_reason(counts)
         if budget.is_spent(counts):
             self._emit(build_finished_message(counts))
-        elif stop_reason in (None, "trials") and budget.timeout != 0:
+        elif (
+            stop_reason in (None, "trials") or (stop_reason == "exhausted" and budget.trainings)
+        ) and budget.timeout != 0:
             total_text = f" of {budget.total}" if budget.trial_limit else ""
             self._emit(Message(f"Study {name}: {finished_count}{total_text} trials done"))
             self._emit_generation_count(search)

@@ -28,6 +28,7 @@ class Budget:
     stop_value: float | None = None
     # The `cost_budget` that the user has given the sampler.
     cost_limit: float | None = None
+    trainings: float | None = None
 
     @property
     def total(self) -> int:
@@ -35,7 +36,12 @@ class Budget:
 
     @property
     def depends_on_values(self) -> bool:
-        return (self.max_stagnation_trials, self.stop_value, self.cost_limit) != (None, None, None)
+        limits = self.max_stagnation_trials, self.stop_value, self.cost_limit, self.trainings
+        return any(limit is not None for limit in limits)
+
+    def get_cost_limit(self, counts: TrialCounts) -> float | None:
+        """None also while --trainings has no complete trial to measure."""
+        return (self.trainings or 0) * counts.training_cost or self.cost_limit
 
     def is_spent(self, counts: TrialCounts) -> bool:
         """Whether the study has its total of trials, and none is running."""
@@ -49,10 +55,6 @@ class Budget:
                 return "stop_value"
         if counts.finished_count >= self.total:
             return "trials"
-        if self.cost_limit and counts.spent_cost + counts.lowest_cost > self.cost_limit * (
-            1 + 1e-9
-        ):
-            return "cost_budget"
         if self.max_stagnation_trials and counts.stagnant_count >= self.max_stagnation_trials:
             return "stagnation"
         return None if counts.untried_count else "exhausted"

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from evohpo.cli.common.errors import STORAGE_EXCEPTIONS, format_expected_error
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, WorkerMethod
-from evohpo.cli.execution.plain_values import PlainValueStudy, PlainValueTrial, convert_to_scores
+from evohpo.cli.execution.worker_trial import WorkerStudy, WorkerTrial, convert_to_scores
 from evohpo.cli.problems.tracebacks import (
     TrialError,
     UnscoredTrialError,
@@ -30,6 +30,7 @@ from evohpo.cli.studies.results import get_study_directory, save_final_model
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.objectives.errors import InputError
 from evosampler import trial_lineage
+from evosampler.analysis import COST_KEY, get_source_number
 
 # The messages of Optuna's `check_distribution_compatibility`.
 CHANGED_DISTRIBUTION = re.compile(r"Cannot set different |CategoricalDistribution does not support")
@@ -46,7 +47,6 @@ class Worker:
             raise InputError(f"A worker on {host} sees other data or code than this command does.")
         self._function, self.device = self._problem.prepare_worker()
         self._study: optuna.Study | None = None
-        self._cost_budget: float | None = None
         # Each full collection would otherwise traverse all of a framework's objects.
         gc.freeze()
 
@@ -64,8 +64,13 @@ class Worker:
         study = self._load_study(study_name, search, trial_id)
         if self._job.is_on_cluster and not self._claim_trial(trial_id):
             return CallResult(CallStatus.INTERRUPTED, "Its worker left the cluster.")
-        trial = optuna_private.attach_trial(study, trial_id, search.is_stateless, PlainValueTrial)
+        trial = optuna_private.attach_trial(study, trial_id, search.is_stateless, WorkerTrial)
+        if search.counts_steps:
+            trial.counts_steps = True  # type: ignore[attr-defined]
+            trial.set_user_attr(COST_KEY, 1)
         state, values, result = self._evaluate(trial)
+        if search.counts_steps:
+            trial.set_user_attr(COST_KEY, trial.user_attrs[COST_KEY])
         if result.status in (CallStatus.INTERRUPTED, CallStatus.UNSCORED):
             self._buffer.flush()
             return result
@@ -128,16 +133,14 @@ class Worker:
         return True
 
     def _load_study(self, name: str, search: SearchSettings, trial_id: int) -> optuna.Study:
-        if self._study is None or (self._study.study_name, self._cost_budget) != (
-            name,
-            search.cost_budget,
-        ):
-            self._cost_budget = search.cost_budget
+        if self._study is None or self._study.study_name != name:
             sampler = search.build_sampler(self._storage.get_trial_number_from_id(trial_id))
-            self._study = PlainValueStudy(name, self._storage, sampler, search.build_pruner())
+            self._study = WorkerStudy(name, self._storage, sampler, search.build_pruner())
             self._buffer = BufferedStorage.install(self._study, self._storage)
             self._problem.set_output_directory(get_study_directory(self._study, self._job.database))
             cache_trials(self._study)
+        if search.cost_budget:
+            self._study.sampler.cost_budget = search.cost_budget  # type: ignore[union-attr]
         return self._study
 
 
@@ -174,10 +177,13 @@ def _catch_errors(function: Callable[[], CallResult]) -> CallResult:
 
 def _copy_lineage_to_user_attributes(trial: optuna.Trial) -> None:
     """The dashboard shows user attributes, but not a sampler's system attributes."""
-    if lineage := trial_lineage(optuna_private.read_frozen_trial(trial)):
+    if lineage := trial_lineage(frozen_trial := optuna_private.read_frozen_trial(trial)):
         attributes: dict[str, Any] = {"generation": lineage.generation}
-        if lineage.parents:
+        if get_source_number(frozen_trial) is not None:
+            attributes["promotes"] = lineage.parents[0]
+        elif lineage.parents:
             attributes["parents"] = list(lineage.parents)
+        if lineage.sigma is not None:
             attributes["sigma"] = float(f"{lineage.sigma:.4g}")
         for name in attributes.keys() - trial.user_attrs.keys():
             trial.set_user_attr(name, attributes[name])

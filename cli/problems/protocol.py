@@ -12,6 +12,8 @@ from optuna.trial import FrozenTrial
 from evohpo.objectives.base import DataSummary, Space
 from evohpo.objectives.objective import Objective
 
+# A trial's user attribute: how many of its reported steps an earlier trial has run.
+RESUMED_STEP_KEY = "resumed_step"
 ObjectiveFunction = Callable[[optuna.Trial], Any]
 
 

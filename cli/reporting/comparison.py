@@ -31,7 +31,7 @@ class Comparison:
             interval, the `test` means, the `verdict`, and the `seeds_needed` to settle it.
         best_sampler: The one with the best median.
         budgets: The trial counts, or the seconds, at which the `curves` are sampled.
-        budget_unit: "trial" or "second".
+        budget_unit: "trial", "training" or "second".
         curves: For each sampler, the best value so far, by seed and budget.
         settings: The objective's settings, the seeds, and the packages' versions.
     """
@@ -84,16 +84,20 @@ class Comparison:
 
 
 def compare_studies(
-    studies: dict[str, list[optuna.Study]], total: int, timeout: float | None
+    studies: dict[str, list[optuna.Study]],
+    total: int,
+    timeout: float | None,
+    trainings: float | None = None,
 ) -> Comparison:
-    """Compare at `timeout` seconds if it is given, and otherwise at `total` trials."""
+    """Compare at `trainings`, or else at `timeout` seconds, or else at `total` trials."""
     runs = {
-        name: [Run.from_study(s, total, timeout) for s in group] for name, group in studies.items()
+        name: [Run.from_study(s, total, timeout, trainings) for s in group]
+        for name, group in studies.items()
     }
     all_runs = [run for group in runs.values() for run in group]
     budgets: Any = np.arange(max(len(run.costs) for run in all_runs)) + 1
-    if timeout is not None:
-        budgets = np.linspace(0, timeout, TIME_POINT_COUNT + 1)[1:]
+    if (limit := trainings or timeout) is not None:
+        budgets = np.linspace(0, limit, TIME_POINT_COUNT + 1)[1:]
     reference_point, first_study = find_reference_point(all_runs), all_runs[0].study
     losses = {
         n: np.array([run.sample_losses(budgets, reference_point) for run in group])
@@ -133,7 +137,7 @@ def compare_studies(
         samplers=samplers,
         best_sampler=best_sampler,
         budgets=budgets,
-        budget_unit="trial" if timeout is None else "second",
+        budget_unit="training" if trainings else "trial" if timeout is None else "second",
         curves={name: sign * curves for name, curves in losses.items()},
         settings=settings,
     )

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.studies.optuna_private import compute_hypervolume
 from evohpo.cli.studies.progress import get_trial_times, is_counted
 from evohpo.cli.studies.records import require_settings
 from evohpo.objectives.errors import InputError
-from evosampler.analysis import get_losses, is_reevaluation, select_best_trials
+from evosampler.analysis import get_cost, get_losses, is_reevaluation, select_best_trials
 
 # The reference point lies this fraction of the fronts' span beyond their worst values.
 REFERENCE_MARGIN = 0.1
@@ -27,7 +27,9 @@ class Run(NamedTuple):
     best_trials: list[FrozenTrial]
 
     @classmethod
-    def from_study(cls, study: optuna.Study, total: int, timeout: float | None) -> "Run":
+    def from_study(
+        cls, study: optuna.Study, total: int, timeout: float | None, trainings: float | None
+    ) -> "Run":
         first_counted = require_settings(study).failures_counted_from
         times = [
             entry
@@ -37,7 +39,12 @@ class Run(NamedTuple):
         points = [
             (float(count), trial) for count, (trial, _, _) in enumerate(times[:total], start=1)
         ]
-        if timeout is not None:
+        if trainings is not None:
+            run_trials = [trial for _, trial in points]
+            unit = next((get_cost(t) for t in run_trials if t.state is TrialState.COMPLETE), 1)
+            spent = (cost / unit for cost in accumulate(map(get_cost, run_trials)))
+            points = [p for p in zip(spent, run_trials, strict=True) if p[0] <= trainings + 1e-9]
+        elif timeout is not None:
             # As with --timeout itself, a trial counts if it started in time.
             points = [(min(end, timeout), t) for t, start, end in times[:total] if start <= timeout]
             points.sort(key=lambda point: point[0])

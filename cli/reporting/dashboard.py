@@ -7,7 +7,7 @@ import optuna
 from evohpo.cli.common.events import Event, TrialFinished, TrialsEnded, TrialsStarted
 from evohpo.cli.common.files import format_json
 from evohpo.cli.reporting.scores import format_main_scores, format_verdict
-from evohpo.cli.reporting.summary import format_params, format_recommendation
+from evohpo.cli.reporting.summary import format_gain, format_params, format_recommendation
 from evohpo.cli.studies.optuna_private import save_dashboard_figure
 from evohpo.cli.studies.summary import StudySummary
 from evosampler import is_interrupted, trial_lineage
@@ -30,6 +30,7 @@ def build_dashboard_attributes(summary: StudySummary) -> dict[str, str]:
         texts["difference"] = differences
     if summary.recommended and not summary.front:
         texts["recommendation"] = format_recommendation(summary)
+        texts.update(("gain", text) for text in format_gain(summary))
         texts["settings"] = format_params(summary.recommended.params)
     return {f"{KEY_PREFIX}{key}": text for key, text in texts.items()}
 

@@ -14,7 +14,7 @@ from evohpo.cli.reporting.summary import format_count, format_params, spread_eve
 from evohpo.cli.studies.selection import rank_trials
 from evohpo.cli.studies.summary import StudySummary
 from evosampler import lineage, plots
-from evosampler.analysis import estimate_importances
+from evosampler.analysis import estimate_importances, predict_pruned_trials
 from evosampler.plots import BLUE, GREY, RED, Figure, build_figure, build_trace, escape_label
 
 MAX_FRONT_ROWS, MAX_FRONT_CHARTS, MAX_PLOTTED_TRIALS, MAX_HOVER_PARAMS, MAX_BARS = (
@@ -71,6 +71,7 @@ def build_search(study: optuna.Study, summary: StudySummary) -> Iterator[Block]:
 
 def build_importances(study: optuna.Study) -> Iterator[Block]:
     trials = study.get_trials(deepcopy=False)
+    trials = [*trials, *predict_pruned_trials(trials, study.directions)]
     for index, name in enumerate(get_metric_names(study)):
         shares, ranges, is_reliable = estimate_importances(trials, lambda t, n=index: t.values[n])  # type: ignore[misc]
         if not is_reliable:

@@ -21,6 +21,7 @@ from evohpo.cli.reporting.summary import (
     format_count,
     format_diagnostics,
     format_failure,
+    format_gain,
     format_param,
     format_recommendation,
     format_trial_counts,
@@ -74,6 +75,7 @@ def _build_answer(study: optuna.Study, summary: StudySummary) -> Iterator[Block]
     elif recommended := summary.recommended:
         text = format_recommendation(summary)
         yield text if model else Callout(text)
+        yield from format_gain(summary)
         yield Table(
             [
                 ["recommended setting", "value"],

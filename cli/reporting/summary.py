@@ -11,12 +11,22 @@ from evohpo.cli.studies.summary import ScoredTrial, StudySummary
 
 STOP_REASONS = {
     "trials": "The study has finished its --trials.",
+    "trainings": "The study has spent its --trainings.",
     "timeout": "The study ended because --timeout has passed.",
     "cost_budget": "The study ended because no further trial fits its cost_budget.",
     "stagnation": "The study stagnated, with no new best in --max-stagnation-trials.",
     "stop_value": "The study ended because a trial reached --stop-value.",
     "exhausted": "The study ended because every configuration of the space has run.",
     "requested": "The study ended because the objective or the sampler called study.stop().",
+}
+GAIN_SENTENCES = {
+    "better": "The search gained {amount} over {baseline}.",
+    "within noise": "The gain over {baseline} is within noise: {amount}.",
+    "unconfirmed": (
+        "The best score is {amount} better than {baseline}. Too few trials tell whether that is "
+        "noise; --reevaluations 2 would."
+    ),
+    "none": "The search found nothing better than {baseline}.",
 }
 ESTIMATE_SOURCES = {
     "model": "from a model of the noisy scores",
@@ -48,12 +58,23 @@ def format_headline(summary: StudySummary) -> list[str]:
         best = summary.best_trials[0]
         lines.append(f"Best {summary.metric}: {_format_score(best)}")
         lines.append(f"  {format_params(best.params)}")
-        lines += _format_noise_correction(summary.recommended, best)
+        lines += _format_noise_correction(summary.recommended, best) + format_gain(summary)
     elif summary.has_finite_value:
         lines.append("There is no best trial: none is feasible and inside the current space.")
     elif summary.trial_counts["complete"]:
         lines.append("There is no best trial: none has a finite value.")
     return lines
+
+
+def format_gain(summary: StudySummary) -> list[str]:
+    if not (gain := summary.gain):
+        return []
+    name = (
+        "your baseline" if summary.has_given_baseline else "the baseline, the center of the ranges"
+    )
+    baseline = f"{name} (trial {gain.baseline_trial}, {gain.baseline_value:.4g})"
+    amount = format_estimate(gain.value, gain.interval, ".3g")
+    return [GAIN_SENTENCES[gain.verdict].format(baseline=baseline, amount=amount)]
 
 
 def format_trial_counts(summary: StudySummary) -> str:

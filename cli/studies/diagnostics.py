@@ -10,8 +10,10 @@ import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from evohpo.cli.studies.optuna_private import GIVEN_PARAMS_KEY
 from evohpo.cli.studies.selection import rank_trials
 from evosampler.analysis import (
+    BASELINE_KEY,
     SourceList,
     contains,
     estimate_importances,
@@ -130,6 +132,9 @@ def _count_equal_pairs(trials: Sequence[FrozenTrial], name: str) -> int | None:
 
 
 def describe_enqueued_params(trial: FrozenTrial) -> Iterator[str]:
+    given = trial.system_attrs.get(GIVEN_PARAMS_KEY) if BASELINE_KEY in trial.user_attrs else None
+    if given and (absent := sorted(trial.params.keys() - given.keys())):
+        yield f"--baseline does not give {', '.join(absent)}, so the center of the range stands in."
     enqueued = get_enqueued_params(trial)
     if unused := sorted(enqueued.keys() - trial.params.keys()):
         yield f"Trial {trial.number} did not use its enqueued {', '.join(unused)}."

@@ -57,6 +57,7 @@ def build_settings(
             else [],
             pruner_settings=_serialize_search(search.pruner_settings),
             space=_serialize_search(problem.space),
+            counts_steps=search.counts_steps,
         ),
         space={name: distribution_to_json(d) for name, d in problem.space.items()},
         fingerprint=problem.fingerprint,
@@ -262,6 +263,8 @@ def _list_differences(
 ) -> Iterator[str]:
     if not stored and settings.data and study.get_trials(deepcopy=False):
         yield "it was not made by this command"
+    if stored and stored.search.counts_steps != settings.search.counts_steps:
+        yield f"it began {'with' if stored.search.counts_steps else 'without'} --trainings"
     stored_scoring, scoring = (stored or settings).scoring, settings.scoring
     for key in stored_scoring | scoring:
         if stored_scoring.get(key) != scoring.get(key):

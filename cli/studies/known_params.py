@@ -1,6 +1,7 @@
 """What is known before a study starts: --enqueue and --warm-start."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,22 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
 from evohpo.cli.common import registry
+from evohpo.cli.common.redaction import find_secrets
 from evohpo.cli.studies.database import Database
+from evohpo.cli.studies.optuna_private import GIVEN_PARAMS_KEY, enqueue_with_attributes
 from evohpo.cli.studies.output_guard import SQLITE_HEADER
 from evohpo.cli.studies.storage import Storage
 from evohpo.objectives.base import Space
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.settings_file import SUFFIXES, read_document
 from evohpo.objectives.spaces import flatten_names
-from evosampler.analysis import SourceList, contains, get_enqueued_params, read_sources
+from evosampler.analysis import (
+    BASELINE_KEY,
+    SourceList,
+    contains,
+    get_enqueued_params,
+    read_sources,
+)
 
 
 def read_params(path: Path) -> list[dict[str, Any]]:
@@ -95,3 +104,28 @@ def _resolve_item(item: Any, database: Database, storage: Storage) -> Iterator[A
         with Database(f"sqlite:///{item}" if is_sqlite else item).open_for_reading() as other:
             for name in optuna.get_all_study_names(other):
                 yield optuna.load_study(study_name=name, storage=other)
+
+
+def read_baseline(path: Path, space: Space) -> dict[str, Any]:
+    """Other keys, and values outside the ranges, are the user's to have."""
+    params, *others = read_params(path)
+    if others:
+        raise InputError(f"--baseline {path} must hold one table of parameters, not a list.")
+    # A training's config often nests what the space names without a prefix.
+    leaves = Counter(name.rpartition(".")[2] for name in params)
+    params = {
+        n.rpartition(".")[2]: v for n, v in params.items() if leaves[n.rpartition(".")[2]] == 1
+    } | params
+    if space and not params.keys() & space.keys():
+        raise InputError(f"--baseline {path} has none of the parameters: {', '.join(space)}.")
+    secrets = set(find_secrets([f"{name}={value}" for name, value in params.items()]))
+    return {n: v for n, v in params.items() if (n in space if space else str(v) not in secrets)}
+
+
+def enqueue_baseline(study: optuna.Study, params: dict[str, Any] | None) -> None:
+    """Without `params`, a new study starts at the center. A resume runs no baseline twice."""
+    trials = study.get_trials(deepcopy=False)
+    earlier = [t.system_attrs.get(GIVEN_PARAMS_KEY) for t in trials if BASELINE_KEY in t.user_attrs]
+    if params not in earlier[-1:] if params else not trials:
+        attributes = {BASELINE_KEY: "given" if params else "center"}
+        enqueue_with_attributes(study, attributes, {GIVEN_PARAMS_KEY: params or {}})

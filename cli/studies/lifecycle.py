@@ -18,7 +18,12 @@ from evohpo.cli.studies.identity import (
     offer_warm_start,
 )
 from evohpo.cli.studies.inputs import StudyInputs
-from evohpo.cli.studies.known_params import enqueue_new_params, read_enqueued_params
+from evohpo.cli.studies.known_params import (
+    enqueue_baseline,
+    enqueue_new_params,
+    read_baseline,
+    read_enqueued_params,
+)
 from evohpo.cli.studies.records import StudySettings, list_settings, read_settings, write_settings
 from evohpo.cli.studies.rescoring import accepts_new_scoring, enqueue_rescoring
 from evohpo.cli.studies.search import SearchSettings, StudyRequest
@@ -41,6 +46,7 @@ def open_study(
     search.build_sampler()
     search.build_pruner()
     enqueued = read_enqueued_params(request.enqueue, problem.space) if request.enqueue else []
+    baseline = read_baseline(request.baseline, problem.space) if request.baseline else None
     directions = problem.directions or request.directions
     if request.directions and request.directions != directions:
         raise InputError(f"The direction of {problem.name} is {directions[0]}.")
@@ -83,6 +89,8 @@ def open_study(
                     emit(Message(f"Scoring {count} finished runs from their output."))
         settings = replace(settings, **inputs.build_record())
         write_settings(study, _record_run(settings, stored, trials, bool(change)))
+        if baseline or not problem.uses_paper_rules:
+            enqueue_baseline(study, baseline)
         enqueue_new_params(study, enqueued)
     return study
 

@@ -12,7 +12,7 @@ from evohpo.cli.studies.finite_space import FiniteSpace
 from evohpo.cli.studies.records import require_settings
 from evohpo.cli.studies.selection import get_current_space
 from evosampler import is_interrupted
-from evosampler.analysis import get_cost, is_reevaluation, select_best_trials
+from evosampler.analysis import get_cost, get_source_number, is_reevaluation, select_best_trials
 
 STATE_NAMES = {
     TrialState.COMPLETE: "complete",
@@ -53,6 +53,11 @@ class TrialCounts:
         self.spent_cost = self.spent_seconds = self.shortest_seconds = 0.0
         # Of a complete trial.
         self.lowest_cost = 0.0
+        # The cost of the first complete trial: the unit of --trainings.
+        self.training_cost = 0.0
+        # Pruned trials that no promotion has continued, while a budget may pay for one.
+        self.paused_numbers: set[int | None] = set()
+        self.can_promote = False
         self.has_success = is_reevaluating
         self.has_params = False
         self.running: list[FrozenTrial] = []
@@ -72,6 +77,7 @@ class TrialCounts:
         if self.is_reevaluating:
             return len(self.queued) + len(self.running)
         count = self._finite_space.untried_count + len(self.queued)
+        count += len(self.paused_numbers) * self.can_promote
         # After an edit, only a new trial shows what the space has become.
         return count if self._has_trial_in_current_space else max(count, 1)
 
@@ -106,7 +112,11 @@ class TrialCounts:
             self.spent_cost += get_cost(trial)
             seconds = trial.duration.total_seconds() if trial.duration else 0
             self.spent_seconds += seconds
+            self.paused_numbers.discard(get_source_number(trial))
+            if trial.state is TrialState.PRUNED:
+                self.paused_numbers.add(trial.number)
             if trial.state is TrialState.COMPLETE:
+                self.training_cost = self.training_cost or get_cost(trial)
                 self.lowest_cost = min(self.lowest_cost or math.inf, get_cost(trial))
                 self.shortest_seconds = min(self.shortest_seconds or seconds, seconds)
             self.has_params |= bool(trial.params)

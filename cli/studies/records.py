@@ -31,6 +31,8 @@ class SearchRecord:
     pruner_settings: Json = field(default_factory=dict)
     # Each parameter's distribution, as text.
     space: dict[str, str] = field(default_factory=dict)
+    # Whether a trial's cost is its steps, as under --trainings.
+    counts_steps: bool = False
 
     def to_json(self) -> Json:
         """A study's default name hashes this, so a new field is left out while it is empty."""

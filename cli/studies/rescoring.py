@@ -12,8 +12,9 @@ from evohpo.cli.problems.command.evaluation import (
 )
 from evohpo.cli.problems.protocol import Problem
 from evohpo.cli.studies.records import StudySettings, update_settings
+from evohpo.cli.studies.selection import enqueue_again
 from evosampler import is_interrupted
-from evosampler.analysis import is_reevaluation
+from evosampler.analysis import BASELINE_KEY, is_reevaluation
 
 # The user attribute of a trial whose score is in question.
 UNSCORED_KEY = "unscored"
@@ -54,7 +55,7 @@ def enqueue_rescoring(study: optuna.Study, source: optuna.Study, problem: Proble
         if log not in known_logs and problem.can_rescore(t, log == last_log)
     ]
     for trial in trials:
-        keys = (COMMAND_KEY, LOG_KEY, DIRECTORY_KEY, CHECKPOINT_NAME)
+        keys = (COMMAND_KEY, LOG_KEY, DIRECTORY_KEY, CHECKPOINT_NAME, BASELINE_KEY)
         attributes = {key: trial.user_attrs[key] for key in keys if key in trial.user_attrs}
-        study.enqueue_trial(trial.params, attributes | {RESCORED_KEY: True})
+        enqueue_again(study, trial, attributes | {RESCORED_KEY: True})
     return len(trials)

@@ -21,7 +21,12 @@ from evohpo.cli.studies.records import (
     require_settings,
     write_result,
 )
-from evohpo.cli.studies.selection import get_best_trials, get_recommendations, rank_trials
+from evohpo.cli.studies.selection import (
+    get_best_trials,
+    get_params,
+    get_recommendations,
+    rank_trials,
+)
 from evohpo.objectives.base import Integers, Samples
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation.assessment import assess_predictions
@@ -122,13 +127,13 @@ def save_final_model(
     trial_directory = study_directory / f"trial-{best.number}"
     dataset, task = objective.dataset, objective.task
     samples = dataset.samples
-    others = [trial.params for trial in rank_trials(study) if trial.params != best.params]
+    others = [get_params(trial) for trial in rank_trials(study) if trial.params != best.params]
     ensemble_candidates = others[: objective.ensemble_candidate_count]
     with (
         FileLock(study_directory / LOCK_FILE),
         TemporaryDirectory(dir=study_directory, prefix=PARTIAL_PREFIX) as partial_directory,
     ):
-        model = objective.fit_final(best.params, Path(partial_directory), ensemble_candidates)
+        model = objective.fit_final(get_params(best), Path(partial_directory), ensemble_candidates)
         predictions = objective.test(model)
         predicted = Predicted(predictions.model, predictions.threshold)
         table = PredictionResult(task, samples, predicted, dataset.class_labels)

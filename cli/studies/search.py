@@ -45,6 +45,7 @@ class StudyRequest:
     pruner: str | None
     pruner_options: list[str]
     warm_start: list[Any]
+    baseline: Path | None
     enqueue: Path | None
     allows_code_change: bool
     reevaluation_count: int
@@ -61,9 +62,11 @@ class SearchSettings:
     pruner: str
     pruner_settings: dict[str, Any]
     uses_paper_rules: bool
-    # Neither is part of a study's identity.
+    # None of these is part of a study's identity.
     warm_start: SourceList | None = None
     cost_budget: float | None = None
+    # Whether a trial's cost is the steps that it has run.
+    counts_steps: bool = False
 
     @classmethod
     def for_problem(cls, problem: Problem, request: StudyRequest) -> "SearchSettings":

@@ -8,18 +8,23 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, json_to_distribution
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.common.process_tree import join_command
 from evohpo.cli.common.redaction import mask_arguments
+from evohpo.cli.studies.optuna_private import GIVEN_PARAMS_KEY, enqueue_with_attributes
 from evohpo.cli.studies.records import (
     read_result,
     read_settings,
 )
+from evosampler import Recommendation
 from evosampler.analysis import (
+    BASELINE_KEY,
     CONFIRMATION_KEY,
     INDEX_KEY,
     ORIGINAL_KEY,
+    Gain,
+    estimate_gain,
     get_final_reevaluations,
     is_luck_unconfirmed,
     is_reevaluation,
@@ -30,6 +35,8 @@ from evosampler.analysis import (
 
 # A range must have held for this many trials before its change counts as the user's edit.
 MIN_TRIALS_PER_RANGE = 3
+# A baseline's user attribute: its values that no distribution of the study can hold.
+UNSTORED_KEY = "other_params"
 FINALIST_COUNT = 3
 
 
@@ -47,6 +54,19 @@ class RecommendedTrial:
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value or key != "command"}
+
+
+def get_params(trial: FrozenTrial) -> dict[str, Any]:
+    return {**trial.params, **trial.user_attrs.get(UNSTORED_KEY, {})}
+
+
+def enqueue_again(study: optuna.Study, trial: FrozenTrial, attributes: dict[str, Any]) -> None:
+    if BASELINE_KEY in trial.user_attrs:
+        enqueue_with_attributes(
+            study, attributes, {GIVEN_PARAMS_KEY: trial.system_attrs[GIVEN_PARAMS_KEY]}
+        )
+    else:
+        study.enqueue_trial(trial.params, attributes)
 
 
 def get_best_trials(study: optuna.Study) -> list[FrozenTrial]:
@@ -75,16 +95,35 @@ def get_recommendations(study: optuna.Study, count: int | None = None) -> list[R
         command = join_command(attributes["command"]) if has_command else None
         bounds = list(interval) if interval else None
         return RecommendedTrial(
-            trial.number, trial.params, value, bounds, method, attributes, command
+            trial.number, get_params(trial), value, bounds, method, attributes, command
         )
 
     if len(study.directions) > 1:
         return [build_entry(trial, trial.values) for trial in get_best_trials(study)[:count]]
     if settings and settings.follows_paper:  # The papers take the best score.
         return [build_entry(trial, trial.value) for trial in rank_trials(study)[: count or 1]]
-    trials, space = study.get_trials(deepcopy=False), get_current_space(study)
-    ranked = rank_recommendations(trials, study.direction, count or 1, space, needs_evidence(study))
+    ranked = _rank_recommendations(study, count or 1)
     return [build_entry(r.trial, r.estimated_value, r.credible_interval, r.method) for r in ranked]
+
+
+def _rank_recommendations(study: optuna.Study, count: int) -> list[Recommendation]:
+    trials, space = study.get_trials(deepcopy=False), get_current_space(study)
+    # A study from before baselines keeps the recommendation that it had without its pruned trials.
+    uses_pruned = any(BASELINE_KEY in trial.user_attrs for trial in trials[:1])
+    return rank_recommendations(
+        trials, study.direction, count, space, needs_evidence(study), uses_pruned
+    )
+
+
+def get_gain(study: optuna.Study, recommended: RecommendedTrial | None) -> Gain | None:
+    if not recommended or len(study.directions) > 1:
+        return None
+    trials = study.get_trials(deepcopy=False)
+    trial = trials[recommended.trial]
+    choice = Recommendation(
+        trial.number, trial.params, recommended.estimated_value, None, recommended.method, trial
+    )
+    return estimate_gain(trials, study.direction, choice)
 
 
 def needs_evidence(study: optuna.Study) -> bool:
@@ -144,14 +183,16 @@ def enqueue_reevaluations(study: optuna.Study, count: int) -> None:
     is_best_missing = best and all(finalist.params != best[0].params for finalist in finalists)
     candidates = [f.trial for f in finalists[: FINALIST_COUNT - bool(is_best_missing)]]
     candidates += best if is_best_missing else []
+    baselines = [
+        t for t in search_trials if BASELINE_KEY in t.user_attrs and t.state is TrialState.COMPLETE
+    ]
+    candidates += [t for t in baselines[-1:] if t.number not in [c.number for c in candidates]]
     final_trials = get_final_reevaluations(trials)
     existing = {(t.user_attrs[ORIGINAL_KEY], t.user_attrs[INDEX_KEY]) for t in final_trials}
     for index in range(1, count + 1):
         for finalist in candidates:
             if (finalist.number, index) not in existing:
-                study.enqueue_trial(
-                    finalist.params, {ORIGINAL_KEY: finalist.number, INDEX_KEY: index}
-                )
+                enqueue_again(study, finalist, {ORIGINAL_KEY: finalist.number, INDEX_KEY: index})
 
 
 def enqueue_confirmation(study: optuna.Study) -> None:
@@ -163,4 +204,4 @@ def enqueue_confirmation(study: optuna.Study) -> None:
     is_repeated = ranked and any(t.user_attrs.get(ORIGINAL_KEY) == ranked[0].number for t in trials)
     if ranked and not is_repeated and is_luck_unconfirmed(trials, study.direction, space):
         attributes = {ORIGINAL_KEY: ranked[0].number, INDEX_KEY: 1, CONFIRMATION_KEY: True}
-        study.enqueue_trial(ranked[0].params, attributes)
+        enqueue_again(study, ranked[0], attributes)

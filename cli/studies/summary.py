@@ -1,5 +1,6 @@
 """What a study has found, for the terminal, the report, the dashboard and `study --json`."""
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,10 +14,17 @@ from evohpo.cli.studies.diagnostics import ReachedBound, count_tied_trials, find
 from evohpo.cli.studies.failures import FailureGroup, group_failures
 from evohpo.cli.studies.progress import count_states
 from evohpo.cli.studies.records import StoredResult, StudySettings, read_result, read_settings
-from evohpo.cli.studies.selection import RecommendedTrial, get_best_trials, get_recommendations
+from evohpo.cli.studies.selection import (
+    RecommendedTrial,
+    get_best_trials,
+    get_gain,
+    get_params,
+    get_recommendations,
+)
 from evohpo.objectives.base import DataSummary
 from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.task import Task
+from evosampler.analysis import BASELINE_KEY, Gain
 
 RESULT_KEYS = ("device", "looks", "test", "baseline", "other_baselines", "difference", "details")
 
@@ -54,6 +62,9 @@ class StudySummary:
     best_trials: list[ScoredTrial]
     has_finite_value: bool
     recommended: RecommendedTrial | None
+    gain: Gain | None
+    # Whether the user gave the baseline, which is otherwise the center of the ranges.
+    has_given_baseline: bool
     failures: list[FailureGroup]
     reached_bounds: list[ReachedBound]
     tied_count: int
@@ -78,6 +89,7 @@ class StudySummary:
             "best": next(iter(best_trials), None),
             "has_finite_value": self.has_finite_value,
             "recommended": self.recommended and self.recommended.to_json(),
+            "gain": self.gain and json.loads(json.dumps(self.gain._asdict())),
             "stop_reason": settings and settings.stop_reason,
             "failures": [group._asdict() for group in self.failures],
             "reached_bounds": [bound._asdict() for bound in self.reached_bounds],
@@ -101,6 +113,8 @@ def build_summary(study: optuna.Study, database: Database) -> StudySummary:
     if best_trials and settings and settings.data and (result := read_result(study)):
         path = database.displayed_output_directory / result.model
         model = TestedModel(result, settings.data, str(path))
+    recommended = next(iter(get_recommendations(study)), None)
+    gain = get_gain(study, recommended)
     return StudySummary(
         name=study.study_name,
         settings=settings,
@@ -110,7 +124,11 @@ def build_summary(study: optuna.Study, database: Database) -> StudySummary:
         trial_counts=count_states(trials),
         best_trials=best_trials,
         has_finite_value=any(all(map(math.isfinite, trial.values)) for trial in complete),
-        recommended=next(iter(get_recommendations(study)), None),
+        recommended=recommended,
+        gain=gain,
+        has_given_baseline=bool(
+            gain and trials[gain.baseline_trial].user_attrs[BASELINE_KEY] == "given"
+        ),
         failures=group_failures(trials),
         reached_bounds=list(find_reached_bounds(study)),
         tied_count=count_tied_trials(trials),
@@ -120,4 +138,4 @@ def build_summary(study: optuna.Study, database: Database) -> StudySummary:
 
 def _summarize_trial(trial: FrozenTrial) -> ScoredTrial:
     value = trial.values if len(trial.values) > 1 else trial.value
-    return ScoredTrial(trial.number, value, trial.params)
+    return ScoredTrial(trial.number, value, get_params(trial))

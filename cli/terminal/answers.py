@@ -83,6 +83,7 @@ def print_recommendations(result: "StudyRecommendations", as_json: bool) -> None
     lines += [format_tie(result.tied_count)] if result.tied_count else []
     if not result.is_front and result.trials[0].trial != result.best_score_trial:
         lines.append(f"The best score, trial {result.best_score_trial}'s, was probably lucky.")
+    lines += result.gain_sentences
     for trial in result.trials:
         lines.append(f"Trial {trial.trial}, {result.metric}: {format_recommended_value(trial)}")
         lines += [f"  {name} = {format_param(value)}" for name, value in trial.params.items()]

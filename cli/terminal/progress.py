@@ -54,8 +54,9 @@ class ProgressDisplay:
         seconds_per_trial = (now - self._start_time) / (event.finished_count - self._initial_count)
         remaining_count = max((event.total or math.inf) - event.finished_count, 0)
         seconds = min(max(self._deadline - now, 0), seconds_per_trial * remaining_count)
-        remaining_time = timedelta(seconds=round(seconds))
-        status = "  ".join([*_format_status_fields(event), f"{remaining_time} left"])
+        # Under --trainings, the number of trials is not known.
+        times = [f"{timedelta(seconds=round(seconds))} left"] if math.isfinite(seconds) else []
+        status = "  ".join([*_format_status_fields(event), *times])
         if self._bar is not None:
             self._bar.set_description_str(status, refresh=False)
             self._bar.update()

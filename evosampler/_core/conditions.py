@@ -59,6 +59,10 @@ class Conditions:
                     values[:, gene][is_inactive] = np.nan
         return np.isnan(values, order="C")
 
+    @property
+    def controlling_genes(self) -> list[int]:
+        return sorted({rule.gene for _, rule in self._rules})
+
     def __bool__(self) -> bool:
         return bool(self._rules)
 

@@ -14,7 +14,7 @@ SAMPLE_FRACTIONS = np.array([0.5, 0.8, 0.9, 1.0])
 class Curve:
     def __init__(self, values: Mapping[int, float], loss_sign: int) -> None:
         self._values, self._loss_sign = values, loss_sign
-        self._summaries: dict[int, tuple[float, float]] = {}
+        self._summaries: dict[float, tuple[float, float]] = {}
 
     @cached_property
     def steps(self) -> NDArray[np.int64]:
@@ -30,18 +30,25 @@ class Curve:
         return max(self._values)
 
     @cached_property
-    def checkpoint_step(self) -> int:
-        """The latest step at which the curve is examined."""
-        return int(self.steps[round_down_to_checkpoint(len(self._values), 5) - 1])
+    def length(self) -> int:
+        """The steps that have run, whether they are numbered from 0 or from 1."""
+        return self.last_step - self._origin
 
-    def summarize(self, step: int) -> tuple[float, float]:
-        """The smoothed loss at `step`, and the loss halfway there."""
-        if step not in self._summaries:
-            first_step = self.steps[0]
-            samples = first_step + (step - first_step) * SAMPLE_FRACTIONS
+    @cached_property
+    def _origin(self) -> int:
+        return min(int(self.steps[0]) - 1, 0)
+
+    def continue_from(self, earlier: "Curve") -> "Curve":
+        """A trial that resumes from a checkpoint need not report the earlier steps again."""
+        return Curve({**earlier._values, **self._values}, self._loss_sign)
+
+    def summarize(self, length: float) -> tuple[float, float]:
+        """The smoothed loss after `length` steps, and the loss halfway there."""
+        if length not in self._summaries:
+            samples = self._origin + length * SAMPLE_FRACTIONS
             middle, *end = np.interp(samples, self.steps, self._losses).tolist()
-            self._summaries[step] = sum(end) / len(end), middle
-        return self._summaries[step]
+            self._summaries[length] = sum(end) / len(end), middle
+        return self._summaries[length]
 
 
 def round_down_to_checkpoint(size: int, divisor: int = 10) -> int:

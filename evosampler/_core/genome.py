@@ -184,3 +184,11 @@ def _get_distribution_fields(
     if isinstance(distribution, FloatDistribution | IntDistribution):
         return distribution.low, distribution.high, distribution.step or 0, distribution.log, 0
     raise TypeError(f"Unsupported distribution: {distribution!r}")
+
+
+def get_center(distribution: BaseDistribution) -> Any:
+    """The middle of a range or of ordered numbers, and otherwise the first choice."""
+    genome = Genome({"": distribution})
+    return to_external(
+        distribution, genome.decode_params(np.where(genome.is_categorical, 0, 0.5))[""]
+    )

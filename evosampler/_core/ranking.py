@@ -34,6 +34,15 @@ class Individual:
     parents: tuple[int, ...] = ()
     curve: Curve | None = None
     cost: float = 0.0
+    # For a promotion: the pruned trial that it continues, and whether no pruner could stop it.
+    source: "Individual | None" = None
+    is_exploratory: bool = False
+
+
+def remove_superseded(individuals: Sequence[Individual]) -> list[Individual]:
+    """Leave out each trial that a promotion among `individuals` has continued."""
+    sources = {individual.source.number for individual in individuals if individual.source}
+    return [individual for individual in individuals if individual.number not in sources]
 
 
 def rank_individuals(individuals: Iterable[Individual]) -> list[Individual]:

@@ -39,6 +39,11 @@ class SamplingContext:
     fixed_params: Mapping[str, float]
     # The cost of all finished trials.
     spent_cost: float = 0.0
+    # Whether the study's pruner lets a pruned trial run again, and a full training's steps.
+    can_promote: bool = False
+    max_resource: float | None = None
+    # The budget that proposals must respect. None also where a plan of rungs spends it.
+    cost_budget: float | None = None
 
     def get_inactive_mask(self, genes: Floats) -> Mask:
         if not self.conditions:

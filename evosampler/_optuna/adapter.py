@@ -5,7 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, islice
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -14,15 +14,27 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from evosampler._core.duplicates import DuplicateStatus
-from evosampler._core.genome import Genome, get_single_value, to_external, to_internal
+from evosampler._core.genome import Genome, get_center, get_single_value, to_external, to_internal
 from evosampler._core.strategy import Child, SamplingContext, Strategy
 from evosampler._core.validation import validate_format_version, validate_minimum
 from evosampler._format1 import migrate_state
 from evosampler._optuna.constraints import ConstraintsFunc, require_constraints, store_constraints
+from evosampler._optuna.curves import list_continued_numbers
 from evosampler._optuna.history import History
-from evosampler._optuna.lineage import Lineage, get_stored_proposal, store_record, trial_lineage
-from evosampler._optuna.private import get_enqueued_params
+from evosampler._optuna.lineage import (
+    PROMOTION,
+    Lineage,
+    get_source_number,
+    get_stored_proposal,
+    store_record,
+    trial_lineage,
+)
+from evosampler._optuna.private import is_enqueued
 from evosampler._optuna.trials import get_fixed_params, get_used_params
+from evosampler._strategies.generations import GenerationalStrategy
+
+if TYPE_CHECKING:
+    from evosampler._strategies.schedule import Promotion
 
 PICKLE_FORMAT = 2
 DERIVED_ATTRIBUTES = {
@@ -51,6 +63,8 @@ class StrategySampler(BaseSampler):
     is_stateless: ClassVar[bool] = True
     supports_warm_start: ClassVar[bool] = False
     supports_cost_budget: ClassVar[bool] = False
+    supports_promotion: ClassVar[bool] = False
+    _starts_at_center: ClassVar[bool] = False
 
     def __init__(self, **arguments: Any) -> None:
         if arguments["seed"] is None:
@@ -61,10 +75,16 @@ class StrategySampler(BaseSampler):
         self._repair: Repair | None = arguments.pop("repair", None)
         self._constraints_func: ConstraintsFunc | None = arguments.pop("constraints_func", None)
         self._paper_rules: bool = arguments.pop("paper_rules", False)
+        arguments.pop("cost_budget", None)  # The sampler passes it with each proposal.
         declared_space = dict(arguments.pop("search_space", None) or {})
         self._strategy = self._build_strategy(**arguments)
         self._history = History(self._strategy, declared_space, self._paper_rules)
         self._lock = threading.Lock()
+
+    @property
+    def survivor_count(self) -> int:
+        """A trial is of use to the search if it ranks among this many. EvoPruner reads it."""
+        return self._strategy.n_parents if isinstance(self._strategy, GenerationalStrategy) else 1
 
     @abstractmethod
     def _build_strategy(self, **settings: Any) -> Strategy[Any]: ...
@@ -83,7 +103,7 @@ class StrategySampler(BaseSampler):
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         # A fully enqueued trial reaches no other hook.
-        if get_enqueued_params(trial):
+        if is_enqueued(trial):
             with self._lock:
                 self._history.sync(study, trial.number)
                 generation = self._history.state.generation
@@ -112,10 +132,17 @@ class StrategySampler(BaseSampler):
             history = self._history
             if not history.is_synced(study, trial.number):
                 history.sync(study, trial.number)
+            if promoted_params := self._claim_promotion(study, trial, is_forced=False):
+                return _select_params(promoted_params, history.genome, search_space)
             rng = np.random.default_rng([self._seed, trial.number])
             for collision_count in count():
-                context = self._build_context(trial, search_space)
+                context = self._build_context(study, trial, search_space)
                 (child, params), expected_status = self._propose(context, collision_count, rng)
+                is_repeat = expected_status is DuplicateStatus.YES
+                if is_repeat and (
+                    promoted_params := self._claim_promotion(study, trial, is_forced=True)
+                ):
+                    return _select_params(promoted_params, history.genome, search_space)
                 parents = tuple(dict.fromkeys(parent.number for parent in child.parents))
                 generation = history.state.generation
                 lineage_record = Lineage(generation, parents, child.operator, child.sigma)
@@ -123,10 +150,7 @@ class StrategySampler(BaseSampler):
                 is_unique = self._repair is None and _is_unique(child, context)
                 if is_unique or self._is_proposal_owner(study, trial, params, expected_status):
                     break
-        space = context.genome.distributions
-        return {
-            name: to_external(space[name], params[name]) for name in search_space if name in space
-        }
+        return _select_params(params, context.genome, search_space)
 
     def sample_independent(
         self,
@@ -139,10 +163,16 @@ class StrategySampler(BaseSampler):
         genome = Genome({param_name: param_distribution}, self._paper_rules)
         rng = np.random.default_rng([self._seed, trial.number, zlib.crc32(param_name.encode())])
         proposal = get_stored_proposal(trial)
+        if get_source_number(trial) is not None and param_name in proposal:
+            return to_external(param_distribution, proposal[param_name])
         # The proposal's nearest allowed value comes first, if there is a proposal.
         proposed_values = genome.build_value_matrix([proposal] if param_name in proposal else [])
         nearest_genes = genome.encode(proposed_values)
         initial_params = self._get_initial_params(trial.number, genome)
+        if not initial_params and self._starts_at_center and not trial.number and not proposal:
+            initial_params = {
+                param_name: to_internal(param_distribution, get_center(param_distribution))
+            }
         initial_genes = genome.encode(
             genome.build_value_matrix([initial_params] if initial_params else [])
         )
@@ -174,6 +204,31 @@ class StrategySampler(BaseSampler):
                     break
         return to_external(param_distribution, params[param_name])
 
+    def _describe_pruning(self, study: Study) -> dict[str, Any]:
+        """The fields of SamplingContext that depend on the study's pruner."""
+        return {}
+
+    def _choose_promotion(self, study: Study, is_forced: bool) -> "Promotion | None":
+        """`is_forced` says that the space has no new configuration left."""
+        return None
+
+    def _claim_promotion(
+        self, study: Study, trial: FrozenTrial, is_forced: bool
+    ) -> Mapping[str, float] | None:
+        """Return the parameters of the pruned trial that `trial` is to continue, if any."""
+        history = self._history
+        is_free = not is_enqueued(trial) and not trial.params
+        while is_free and (promotion := self._choose_promotion(study, is_forced)):
+            source = promotion.source
+            record = Lineage(history.state.generation, (source.number,), PROMOTION, None)
+            store_record(study, trial, record, dict(source.params), promotion.is_exploratory)
+            # Of two processes that chose the same trial, at least one sees the other.
+            history.sync(study, trial.number)
+            finished = {i.source.number for i in history.finished if i.source}
+            if source.number not in finished | list_continued_numbers(history):
+                return source.params
+        return None
+
     def _get_initial_params(self, number: int, genome: Genome) -> dict[str, float]:
         """The values that a warm start gives trial `number`, for the parameters of `genome`."""
         return {}
@@ -190,7 +245,7 @@ class StrategySampler(BaseSampler):
         return self._history.get_duplicate_status(params, trial.number) <= expected_status
 
     def _build_context(
-        self, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> SamplingContext:
         history = self._history
         genome = history.genome
@@ -213,6 +268,7 @@ class StrategySampler(BaseSampler):
             running,
             fixed_params,
             history.spent_cost,
+            **self._describe_pruning(study),
         )
 
     def _propose(
@@ -268,6 +324,13 @@ class StrategySampler(BaseSampler):
                 break
         lowest_status = min(first_by_status)
         return first_by_status[lowest_status], lowest_status
+
+
+def _select_params(
+    params: Mapping[str, float], genome: Genome, names: Iterable[str]
+) -> dict[str, Any]:
+    space = genome.distributions
+    return {n: to_external(space[n], params[n]) for n in names if n in space and n in params}
 
 
 def _is_storage_round_trip_safe(distribution: BaseDistribution) -> bool:

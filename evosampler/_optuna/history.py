@@ -18,10 +18,11 @@ from evosampler._core.ranges import RangeTracker
 from evosampler._core.ranking import Individual, RankClass
 from evosampler._core.space_changes import SpaceChangeDetector
 from evosampler._core.strategy import State, Strategy
-from evosampler._optuna.lineage import get_stored_proposal
+from evosampler._optuna.lineage import get_source_number, get_stored_proposal
 from evosampler._optuna.private import CONSTRAINTS_KEY, get_all_trials, get_study_identity
 from evosampler._optuna.trials import (
     build_individual,
+    get_cost,
     get_fixed_params,
     get_used_params,
     is_counted_trial,
@@ -33,6 +34,9 @@ class UnfinishedTrial:
     number: int
     known_params: Params
     planned_params: Params
+    source_number: int | None
+    # None while it waits in the queue.
+    cost: float | None
 
 
 class History(Generic[State]):
@@ -69,6 +73,7 @@ class History(Generic[State]):
         # Whether the latest complete trial has constraints from a `constraints_func`.
         self.has_constraints_func = False
         self.spent_cost = 0.0
+        self.has_pruned_trials = False
         self._grid: tuple[Genome, int, set[tuple[float, ...]]] | None = None
         self.finished: list[Individual] = []
         self.unfinished: list[UnfinishedTrial] = []
@@ -153,7 +158,7 @@ class History(Generic[State]):
             trial = trials[index]
             if is_counted_trial(trial):
                 self._ranges.observe(trial.number, trial.distributions)
-                individual = build_individual(trial, study.directions)
+                individual = build_individual(trial, study.directions, self.find_source(trial))
                 self._add_individual(individual, get_stored_proposal(trial))
                 self._last_added = index, trial
                 if trial.state is TrialState.COMPLETE:
@@ -166,6 +171,13 @@ class History(Generic[State]):
         if len(self._name_sets) > 1:
             self._apply_space_changes()
         self.unfinished = [self._build_unfinished_trial(trial) for trial in unfinished]
+
+    def find_source(self, trial: FrozenTrial) -> Individual | None:
+        """The pruned trial that `trial` continues, if it is a promotion."""
+        if (number := get_source_number(trial)) is None:
+            return None
+        index = bisect.bisect_left(self.finished, number, key=lambda i: i.number)
+        return next((i for i in self.finished[index : index + 1] if i.number == number), None)
 
     def get_duplicate_status(self, params: Params, number: int) -> DuplicateStatus:
         status = self._duplicates.check_finished(params, number)
@@ -203,6 +215,7 @@ class History(Generic[State]):
         self.finished.insert(index, individual)
         del self._states[index + 1 :]
         self.spent_cost += individual.cost
+        self.has_pruned_trials |= individual.rank_class is RankClass.PRUNED
         self._duplicates.add(individual)
         proposed = {name: proposal.get(name, value) for name, value in individual.params.items()}
         if proposed != individual.params:
@@ -220,4 +233,7 @@ class History(Generic[State]):
     def _build_unfinished_trial(self, trial: FrozenTrial) -> UnfinishedTrial:
         known_params = get_fixed_params(trial, self.genome.distributions) | get_used_params(trial)
         planned_params = get_stored_proposal(trial) | known_params
-        return UnfinishedTrial(trial.number, known_params, planned_params)
+        cost = get_cost(trial) if trial.state is TrialState.RUNNING else None
+        return UnfinishedTrial(
+            trial.number, known_params, planned_params, get_source_number(trial), cost
+        )

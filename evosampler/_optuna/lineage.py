@@ -4,13 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from optuna.study import Study
-from optuna.trial import FrozenTrial
+from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from evosampler._core.validation import validate_format_version
-from evosampler._optuna.private import get_all_trials, get_original_number, set_system_attr
+from evosampler._optuna.private import (
+    get_all_trials,
+    get_original_number,
+    read_sampled_trial,
+    set_system_attr,
+)
 
 LINEAGE_KEY = "evosampler"
 RECORD_VERSION = 1
+PROMOTION = "promotion"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +26,8 @@ class Lineage:
     Attributes:
         generation: 0 for the initial population; it keeps increasing across restarts.
         parents: Trial numbers. Empty for a random or enqueued trial.
-        operator: "random", "enqueued", or the name of the algorithm that generated the trial.
+        operator: "random", "enqueued", the name of the algorithm that generated the trial, or
+            "promotion" for one that runs its pruned parent further.
         sigma: The step size as a fraction of each range, or None where none was used.
 
     Example:
@@ -66,13 +73,55 @@ def trial_lineage(trial: FrozenTrial) -> Lineage | None:
     )
 
 
+def get_source_number(trial: FrozenTrial) -> int | None:
+    """The number of the pruned trial that a promotion continues."""
+    record = _get_record(trial)
+    return int(record["parents"][0]) if record.get("operator") == PROMOTION else None
+
+
+def is_exploratory(trial: FrozenTrial) -> bool:
+    return bool(_get_record(trial).get("is_exploratory"))
+
+
+def get_resumed_trial(trial: BaseTrial) -> FrozenTrial | None:
+    """Return the pruned trial whose checkpoint this one may continue, or None.
+
+    Example:
+        >>> import optuna
+        >>> from evosampler import EvoPruner, EvoSampler, get_resumed_trial
+        >>> def objective(trial):
+        ...     x = trial.suggest_float("x", -5, 5)
+        ...     resumed = get_resumed_trial(trial)
+        ...     start = resumed.last_step if resumed else 0  # Load its checkpoint here.
+        ...     for step in range(start + 1, 21):
+        ...         trial.set_user_attr("cost", step - start)
+        ...         trial.report(x**2 + 1 / step, step)
+        ...         if trial.should_prune():
+        ...             raise optuna.TrialPruned  # Save a checkpoint first.
+        ...     return x**2
+        >>> sampler = EvoSampler(cost_budget=4 * 20, seed=0)
+        >>> study = optuna.create_study(sampler=sampler, pruner=EvoPruner(max_resource=20))
+        >>> study.optimize(objective)
+        >>> sum(trial.user_attrs["cost"] for trial in study.trials) <= 80, len(study.trials) > 20
+        (True, True)
+    """
+    if not isinstance(trial, Trial):
+        return None
+    number = get_source_number(read_sampled_trial(trial))
+    return None if number is None else get_all_trials(trial.study)[number]
+
+
 def get_stored_proposal(trial: FrozenTrial) -> dict[str, float]:
     proposal: dict[str, float] = _get_record(trial).get("proposal", {})
     return proposal
 
 
 def store_record(
-    study: Study, trial: FrozenTrial, lineage_record: Lineage, proposal: dict[str, float]
+    study: Study,
+    trial: FrozenTrial,
+    lineage_record: Lineage,
+    proposal: dict[str, float],
+    is_exploratory: bool = False,
 ) -> None:
     record = {
         "version": RECORD_VERSION,
@@ -82,6 +131,7 @@ def store_record(
         "operator": lineage_record.operator,
         "sigma": lineage_record.sigma,
         "proposal": proposal,
+        **({"is_exploratory": True} if is_exploratory else {}),
     }
     set_system_attr(study, trial, LINEAGE_KEY, record)
 

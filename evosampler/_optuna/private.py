@@ -1,5 +1,6 @@
 """Every use of Optuna's private interface."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +39,10 @@ def get_enqueued_params(trial: FrozenTrial) -> dict[str, Any]:
     return params
 
 
+def is_enqueued(trial: FrozenTrial) -> bool:
+    return "fixed_params" in trial.system_attrs
+
+
 def get_original_number(trial: FrozenTrial) -> int:
     """The number of the trial that this one retries, or else its own."""
     return int(trial.system_attrs.get("failed_trial", trial.number))
@@ -70,3 +75,17 @@ def set_param(
 
 def set_user_attr(study: Study, trial: Trial | FrozenTrial, key: str, value: Any) -> None:
     study._storage.set_trial_user_attr(trial._trial_id, key, value)
+
+
+def read_sampled_trial(trial: Trial) -> FrozenTrial:
+    """The stored trial, after the sampler has made its proposal, which Optuna otherwise delays."""
+    if not is_enqueued(trial._cached_frozen_trial):
+        _ = trial.relative_params
+    return trial.storage.get_trial(trial._trial_id)
+
+
+def refresh_system_attrs(study: Study, trial: FrozenTrial) -> FrozenTrial:
+    """A running trial's own copy lacks what its sampler has stored since it started."""
+    trial = copy.copy(trial)
+    trial.system_attrs = study._storage.get_trial_system_attrs(trial._trial_id)
+    return trial

@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from evosampler._core.curve import Curve
 from evosampler._core.genome import to_internal
 from evosampler._core.ranking import Individual, RankClass
-from evosampler._optuna.lineage import trial_lineage
+from evosampler._optuna.lineage import is_exploratory, trial_lineage
 from evosampler._optuna.private import get_constraints, get_enqueued_params
 
 # The user attribute of a trial that failed for a reason unrelated to its parameters.
@@ -21,6 +21,8 @@ INTERRUPTED = "interrupted"
 # The system attribute that lists parameters which were suggested, but which the trial never read.
 UNUSED_PARAMS_KEY = "evosampler:unused"
 COST_KEY = "cost"
+# The user attribute of the trial that a search is to beat: "given" by the user, or the "center".
+BASELINE_KEY = "baseline"
 # User attributes: the index, from 1, and the number of the trial that is run again.
 INDEX_KEY, ORIGINAL_KEY = "reevaluation", "reevaluation_of"
 # Marks the one repeat that only tests whether the scores are noisy.
@@ -97,7 +99,13 @@ def build_curve(trial: FrozenTrial, directions: Sequence[StudyDirection]) -> Cur
     return Curve(trial.intermediate_values, -1 if directions[0] is StudyDirection.MAXIMIZE else 1)
 
 
-def build_individual(trial: FrozenTrial, directions: Sequence[StudyDirection]) -> Individual:
+def build_individual(
+    trial: FrozenTrial, directions: Sequence[StudyDirection], source: Individual | None = None
+) -> Individual:
+    """`source` is the trial that a promotion continues."""
+    curve = build_curve(trial, directions)
+    if source and source.curve:
+        curve = curve.continue_from(source.curve) if curve else source.curve
     rank_class, constraints = get_rank_class(trial, directions), get_constraints(trial)
     penalty = 0.0
     if rank_class is RankClass.PRUNED:
@@ -114,8 +122,10 @@ def build_individual(trial: FrozenTrial, directions: Sequence[StudyDirection]) -
         constraints=constraints,
         operator=lineage_record.operator if lineage_record else None,
         parents=lineage_record.parents if lineage_record else (),
-        curve=build_curve(trial, directions),
+        curve=curve,
         cost=get_cost(trial),
+        source=source,
+        is_exploratory=is_exploratory(trial),
     )
 
 

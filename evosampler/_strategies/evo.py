@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -35,6 +35,10 @@ MIN_SIGMA, MAX_SIGMA, SIGMA_FACTOR = 1e-6, 0.3, 1.05
 MULTI_OBJECTIVE_PARENT_FACTOR = 4
 
 
+# The share of trials that other branches get at first, and the trial count at which it has halved.
+BRANCH_RATE, BRANCH_HALF_LIFE, BRANCH_RANK_EXPONENT = 0.6, 60, 1.5
+
+
 class EvoState(NamedTuple):
     sigma: float
     kernel_data: TrainingData
@@ -55,7 +59,6 @@ class PreselectionStrategy:
     sigma: float
     patience: int | None
     sources: Sequence[Source] = ()
-    cost_budget: float | None = None
 
     def __post_init__(self) -> None:
         validate_minimum(1, n_parents=self.n_parents, n_children=self.n_children)
@@ -63,8 +66,6 @@ class PreselectionStrategy:
         validate_range(MIN_SIGMA, 1, sigma=self.sigma)
         if self.patience is not None:
             validate_minimum(1, patience=self.patience)
-        if self.cost_budget is not None and not 0 < self.cost_budget < np.inf:
-            raise ValueError(f"cost_budget must be above 0 and finite, not {self.cost_budget!r}.")
 
     @cached_property
     def warm_start(self) -> WarmStart | None:
@@ -81,6 +82,9 @@ class PreselectionStrategy:
         return self.create_initial_state()._replace(generation=state.generation + 1)
 
     def tell(self, state: EvoState, individual: Individual) -> EvoState:
+        if individual.source:
+            others = (i for i in state.pool if i.number != individual.source.number)
+            return state._replace(pool=(*others, individual))
         # A pruned child has had no chance to succeed.
         if individual.operator == OPERATOR and individual.rank_class is not RankClass.PRUNED:
             if max(individual.parents) <= state.restart_trial_number:
@@ -111,16 +115,24 @@ class PreselectionStrategy:
     def ask(
         self, state: EvoState, context: SamplingContext, rng: np.random.Generator
     ) -> Iterator[Child]:
-        training_data = TrainingData(state.pool, self.warm_start).remove_outliers(context.genome)
+        training_data = TrainingData(state.pool, self.warm_start).prepare(
+            context.genome, context.max_resource
+        )
         parents = [i for i in training_data.ranked if i.rank_class is not RankClass.FAILED]
         # The surrogate needs samples from each branch of a conditional space.
         startup_count = self.n_startup_trials * (3 if context.conditions else 1)
         # The center follows the trials of a warm start, as a check on them.
-        center_index = max(len(self.initial_params), 1)
+        center_index = len(self.initial_params)
         startup_count = max(startup_count, center_index + 1)
         if state.trial_count + len(context.running) < startup_count or len(parents) < 2:
             yield from map(Child, sample_space_filling(state.pool, context, center_index, rng))
             return
+        if training_data.has_pruned_trials and not training_data.constraint_names:
+            with suppress(np.linalg.LinAlgError, FloatingPointError), configure_numerics():
+                modeled, targets, _, _ = training_data.get_observations(0)
+                parents = [modeled[index] for index in np.argsort(targets, kind="stable")]
+        if context.conditions and not context.fixed_params:
+            context, parents = _select_branch(context, parents, rng)
         is_multi_objective = len(parents[0].losses) > 1
         parent_count = self.n_parents * (MULTI_OBJECTIVE_PARENT_FACTOR if is_multi_objective else 1)
         genome = context.genome
@@ -148,16 +160,42 @@ class PreselectionStrategy:
             )
         # If the surrogate fails, the offspring are used without preselection.
         with suppress(np.linalg.LinAlgError, FloatingPointError), configure_numerics():
-            kernel_data = state.kernel_data.remove_outliers(genome)
-            preselector = SurrogatePreselector(
-                training_data, kernel_data, context, self.cost_budget, rng
-            )
+            kernel_data = state.kernel_data.prepare(genome, context.max_resource)
+            preselector = SurrogatePreselector(training_data, kernel_data, context, rng)
             round_count = 0 if len(genome) == 1 else 2 if len(genome) <= 10 else 4
             batch = refine_offspring(
                 batch, preselector, generate_batch, self.n_parents, round_count
             )
         for genes, pair in zip(*batch, strict=True):
             yield Child(genes, OPERATOR, [parents[index] for index in pair], state.sigma)
+
+
+def _select_branch(
+    context: SamplingContext, ranked: list[Individual], rng: np.random.Generator
+) -> tuple[SamplingContext, list[Individual]]:
+    """Confine some trials to a branch of a conditional space other than the best trial's.
+
+    An untuned branch loses to a tuned one, and the surrogate would never return to it.
+    """
+    genome = context.genome
+    names = [genome.names[g] for g in context.conditions.controlling_genes if genome.is_choice[g]]
+    if not names or rng.random() > BRANCH_RATE * BRANCH_HALF_LIFE / (
+        BRANCH_HALF_LIFE + len(context.finished)
+    ):
+        return context, ranked
+    branches: dict[tuple[float | None, ...], list[Individual]] = {}
+    for individual in ranked:
+        branches.setdefault(tuple(map(individual.params.get, names)), []).append(individual)
+    if len(branches) < 2:
+        return context, ranked
+    others = list(branches.values())[1:]
+    # A branch's turn comes sooner the better it ranks, and the fewer trials it has had.
+    loads = [
+        (rank + 1) ** BRANCH_RANK_EXPONENT * len(members) for rank, members in enumerate(others)
+    ]
+    members = others[int(np.argmin(loads))]
+    choices = {name: members[0].params[name] for name in names if name in members[0].params}
+    return replace(context, fixed_params=choices), members
 
 
 def _truncate_pool(pool: tuple[Individual, ...]) -> tuple[Individual, ...]:

@@ -82,7 +82,12 @@ def sample_space_filling(
     genome = context.genome
     draws = genome.sample_uniform(rng, SPACE_FILLING_DRAW_COUNT)
     existing_genes = np.vstack([genome.get_genes(pool), context.get_running_genes()])
-    if len(context.finished) + len(context.running) == center_index:
+    is_central = genome.is_categorical | ~(
+        np.abs(existing_genes - 0.5) > 1 / genome.n_values + 1e-9
+    )
+    # The first trial is the center, unless it was enqueued.
+    is_due = 0 <= len(context.finished) + len(context.running) - center_index <= 1
+    if is_due and not is_central.all(axis=1).any():
         # Users tend to center a range on the value that they expect to work.
         draws = np.where(genome.is_categorical, draws, 0.5)
     distances = np.abs(draws[:, None] - existing_genes)

@@ -32,7 +32,6 @@ class SurrogatePreselector:
         training_data: TrainingData,
         kernel_data: TrainingData,
         context: SamplingContext,
-        cost_budget: float | None,
         rng: np.random.Generator,
     ) -> None:
         genome, ranked = context.genome, training_data.ranked
@@ -55,8 +54,8 @@ class SurrogatePreselector:
             weight = FAILURE_WEIGHT * CONSECUTIVE_FAILURE_FACTOR**exponent
             self._feasibility_models.append((build_model("failure"), weight))
         self._cost = None
-        if cost_budget is not None and ranked[0].rank_class < RankClass.PRUNED:
-            self._cost = CostAcquisition(build_model("cost"), context, cost_budget)
+        if context.cost_budget and ranked[0].rank_class < RankClass.PRUNED:
+            self._cost = CostAcquisition(build_model("cost"), context, context.cost_budget)
         self._objective_models = []
         if ranked[0].rank_class is not RankClass.INFEASIBLE:
             # Running and failed trials have no value, but no improvement is expected near them.
@@ -94,7 +93,11 @@ class SurrogatePreselector:
         self, ranked: list[Individual], running: Floats, rng: np.random.Generator
     ) -> None:
         models = self._objective_models
-        best_class_count = sum(i.rank_class is ranked[0].rank_class for i in ranked)
+        best_class_count: int | None = sum(i.rank_class is ranked[0].rank_class for i in ranked)
+        # A pruned trial can lead only if it can be promoted.
+        best_class_count = (
+            None if self._context.can_promote and not self._feasibility_models else best_class_count
+        )
         incumbents = np.array([model.observations.targets for model in models]).T[:best_class_count]
         if len(running):
             means = np.array([model.predict(running, self._embed(running))[0] for model in models])

@@ -1,62 +1,104 @@
-"""Whether a running trial's chance of leading is too small to pay for its remaining steps."""
-
-from collections.abc import Mapping, Sequence
+"""Which trials are worth their remaining steps, where no budget plans them."""
 
 import numpy as np
 import scipy
 
-from evosampler._core.curve import Curve
-from evosampler._core.genome import Genome
-from evosampler._core.ranking import Floats, Individual, RankClass
-from evosampler._surrogate.curves import CurveRegression, fit_curve_regression, select_references
-from evosampler._surrogate.features import Embedding
-from evosampler._surrogate.gp import compute_correlation
+from evosampler._core.conditions import Mask
+from evosampler._core.ranking import Floats, RankClass
+from evosampler._surrogate.curves import CurveModel, get_variance
+from evosampler._surrogate.targets import Warp, clip_infinite_values
 
+MIN_CURVES = 3
 MAX_P_VALUE, MAX_LATER_P_VALUE = 0.05, 0.02
-# A lead counts from this many deviations of the complete trials' warped losses.
-MIN_LEAD = 0.15
-MAX_CHANCE, FULL_THRESHOLD_PROGRESS = 0.3, 0.35
+# An improvement counts from this many deviations of the scores.
+MIN_IMPROVEMENT = 0.1
+MAX_PRUNING_PROBABILITY, FULL_THRESHOLD_FRACTION = 0.3, 0.35
+# Where the user has given a training's length, steps matter more than trials.
+EAGER_PRUNING_PROBABILITY, EAGER_THRESHOLD_FRACTION = 0.4, 0.1
+MIN_PROMOTION_PROBABILITY = 0.5
+# Of the steps so far, in an eager study.
+MAX_COMPLETE_SHARE = 0.45
+TOP_FRACTION, MIN_TOP_COUNT = 0.6, 4
 # A hopeless trial is still pruned where the step does not rank the better trials.
 MIN_THRESHOLD_FACTOR = 0.03
-# The share of the residual variance that similar configurations have in common.
-SMOOTH_SHARE = 0.7
+DEGREES_OF_FREEDOM = 4
+# A gene's level is known from this many complete trials. One may be bad for other reasons.
+MIN_COVERAGE = 2
 
 
-def should_prune(
-    curve: Curve, params: Mapping[str, float], finished: Sequence[Individual], genome: Genome
-) -> bool:
-    references, step = select_references(finished), curve.checkpoint_step
-    regression = fit_curve_regression(references, step)
-    feasible_losses = [i.losses[0] for i in finished if i.rank_class is RankClass.FEASIBLE]
-    if regression is None or not feasible_losses:
+def estimate_improvement_probabilities(model: CurveModel, survivor_count: int = 1) -> Floats:
+    """Of ending among the best `survivor_count` feasible trials. 1 while there are too few."""
+    is_feasible = np.array([i.rank_class is RankClass.FEASIBLE for i in model.individuals])
+    if is_feasible.sum() < survivor_count:
+        return np.ones(len(is_feasible))
+    limit = np.sort(model.scores[is_feasible])[survivor_count - 1]
+    limit -= MIN_IMPROVEMENT * (survivor_count == 1)
+    deviations = np.sqrt(model.variances + 0.1 * get_variance(model.fractions) + 1e-9)
+    return np.asarray(scipy.special.stdtr(DEGREES_OF_FREEDOM, (limit - model.scores) / deviations))
+
+
+def should_prune(model: CurveModel, is_eager: bool, can_promote: bool, survivor_count: int) -> bool:
+    """The running trial is the model's last. Unless `is_eager`, the curves must prove their use."""
+    fraction = model.fractions[-1]
+    if is_eager:
+        limit, full_fraction = EAGER_PRUNING_PROBABILITY, EAGER_THRESHOLD_FRACTION
+    else:
+        limit, full_fraction = MAX_PRUNING_PROBABILITY, FULL_THRESHOLD_FRACTION
+        # If this step predicts the end, so does a later one. Testing both makes false alarms rarer.
+        pairs = _pair_with_finals(model, fraction)
+        if (
+            _compute_p_value(*pairs) > MAX_P_VALUE
+            or _compute_p_value(*_pair_with_finals(model, (fraction + 1) / 2)) > MAX_LATER_P_VALUE
+        ):
+            return False
+        # A few outliers can make a step look predictive, though it cannot rank the good trials.
+        limit *= max(_compute_top_correlation(*pairs) ** 2, MIN_THRESHOLD_FACTOR)
+    if find_unknown_kinds(model, model.genome.is_choice if is_eager else model.genome.is_discrete)[
+        -1
+    ]:
         return False
-    last_steps = [i.curve.last_step for i in regression.references if i.curve]
-    last_step = int(np.median(last_steps))
-    # If this step predicts the end, so does a later one. Testing both makes false alarms rarer.
-    later_regression = fit_curve_regression(references, (step + last_step) // 2) or regression
-    if regression.p_value > MAX_P_VALUE or later_regression.p_value > MAX_LATER_P_VALUE:
-        return False
-    correlation = _compute_residual_correlation(regression, params, genome)
-    means, scales, degrees_of_freedom = regression.predict([curve], correlation)
-    best = regression.warp(np.clip([min(feasible_losses)], -1e150, 1e150))
-    chance = scipy.special.stdtr(degrees_of_freedom, (best - MIN_LEAD - means) / scales)[0]
-    # Where runs differ in length, this may be one of the longest, which start most slowly.
-    progress = (step - curve.steps[0] + 1) / (max(last_steps) - curve.steps[0] + 1)
+    if is_eager and can_promote and fraction >= full_fraction and not can_finish_another(model):
+        return True
     # Early on, the next steps tell much and cost little. Near the end, stopping saves little.
-    threshold = MAX_CHANCE * min(progress / FULL_THRESHOLD_PROGRESS, 1) ** 2 * (1 - progress)
-    # A few very bad trials can make a step look predictive, though it cannot rank the good ones.
-    threshold *= max(regression.top_correlation**2, MIN_THRESHOLD_FACTOR)
-    return bool(chance < threshold and means[0] > best[0])
+    threshold = limit * min(fraction / full_fraction, 1) ** 2 * (1 - fraction)
+    return bool(estimate_improvement_probabilities(model, survivor_count)[-1] < threshold)
 
 
-def _compute_residual_correlation(
-    regression: CurveRegression, params: Mapping[str, float], genome: Genome
-) -> Floats | None:
-    """Similar configurations are similarly slow or fast to start."""
-    if not len(genome):
-        return None
-    running_genes = genome.encode(genome.build_value_matrix([params]))
-    embedding = Embedding.for_genome(genome)
-    points = embedding(np.vstack([genome.get_genes(regression.references), running_genes]))
-    correlation = compute_correlation(embedding, points)
-    return SMOOTH_SHARE * correlation + (1 - SMOOTH_SHARE) * np.eye(len(correlation))
+def can_finish_another(model: CurveModel) -> bool:
+    """Each of a search's first improvements would otherwise cost a whole training."""
+    return bool(model.is_complete.sum() <= MAX_COMPLETE_SHARE * model.fractions.sum())
+
+
+def find_unknown_kinds(model: CurveModel, genes: Mask) -> Floats:
+    """For each trial, how many of the `genes` are at a level at which too few have completed.
+
+    Nothing says how such a run ends: it may only warm up for longer, or have more epochs.
+    """
+    is_at_level = model.gene_features[genes] > 0.5
+    is_unknown = is_at_level[:, model.is_complete].sum(axis=1) < MIN_COVERAGE
+    return np.asarray((is_at_level & is_unknown[:, None]).sum(axis=(0, 2)))
+
+
+def _pair_with_finals(model: CurveModel, fraction: float) -> tuple[Floats, Floats]:
+    """The complete trials' standardised losses at `fraction`, and at their ends."""
+    rows = model.is_complete & (model.steps > fraction * model.lengths)
+    if rows.sum() < MIN_CURVES:
+        return np.empty(0), np.empty(0)
+    columns = (clip_infinite_values(model.summarize_curves(rows, f)[:, 0]) for f in (fraction, 1))
+    levels, finals = (Warp(column, 100)(column) for column in columns)
+    return levels, finals
+
+
+def _compute_p_value(levels: Floats, finals: Floats) -> float:
+    """Of a correlation this high, if the `levels` told nothing of the `finals`."""
+    if not (count := len(levels)):
+        return 1.0
+    correlation = np.clip(levels @ finals / count, -1 + 1e-9, 1 - 1e-9)
+    statistic = correlation * np.sqrt((count - 2) / (1 - correlation**2))
+    return float(scipy.special.stdtr(count - 2, -statistic))
+
+
+def _compute_top_correlation(levels: Floats, finals: Floats) -> float:
+    top = np.argsort(finals)[: max(MIN_TOP_COUNT, int(TOP_FRACTION * len(finals)))]
+    has_spread = finals[top].std() and levels[top].std()
+    return max(float(np.corrcoef(finals[top], levels[top])[0, 1]), 0.0) if has_spread else 0.0

@@ -6,8 +6,6 @@ from evosampler._core.ranking import Floats
 
 # In units of median - best. The size of a very large loss says little about the good trials.
 MAX_GAP = 3.0
-# Part of a prediction's error varies smoothly. With no limit, a region could be pruned forever.
-PRUNED_VARIANCE_FACTOR, MAX_PRUNED_VARIANCE = 0.5, 0.3
 
 
 def clip_infinite_values(values: Floats) -> Floats:
@@ -65,31 +63,6 @@ class LogWarp(Warp):
 
     def _invert_logs(self, logs: Floats) -> Floats:
         return np.exp(logs)
-
-
-def compute_objective_targets(losses: Floats, predicted: Floats) -> tuple[Floats, Floats, Warp]:
-    """Return the targets and variances of the complete trials and then of the pruned ones.
-
-    `predicted` has a row for each pruned trial, best first, from `predict_final_losses`. Until a
-    row can be predicted, that trial gets a target by its rank, below most complete trials.
-    """
-    losses = clip_infinite_values(losses) if len(losses) else losses
-    is_predicted = ~np.isnan(predicted[:, 1])
-    # A pruned trial cannot be the answer, so it is never taken to lead.
-    means = np.maximum(predicted[is_predicted, 1], losses.min(initial=np.inf))
-    warp = Warp(np.concatenate([losses, means]) if len(losses) else np.zeros(1))
-    targets = warp(losses)
-    if not len(predicted):
-        return targets, np.zeros(len(targets)), warp
-    start, end = np.quantile(targets, [0.75, 1]) if len(targets) else (-1, 0)
-    pruned_targets = np.linspace(start, end + 1.5, len(predicted) + 1)[1:]
-    pruned_targets[is_predicted] = warp(means)
-    variances = np.zeros(len(predicted))
-    lows, _, highs = warp(predicted[is_predicted]).T
-    variances[is_predicted] = np.minimum(
-        PRUNED_VARIANCE_FACTOR * ((highs - lows) / 2) ** 2, MAX_PRUNED_VARIANCE
-    )
-    return np.append(targets, pruned_targets), np.append(np.zeros(len(targets)), variances), warp
 
 
 def compute_constraint_targets(values: Floats) -> Floats:

@@ -9,14 +9,14 @@ import numpy as np
 
 from evosampler._core.genome import Genome
 from evosampler._core.ranking import Floats, Individual, RankClass, rank_individuals
-from evosampler._surrogate.curves import predict_final_losses, select_references
+from evosampler._surrogate.curves import CurveModel, select_modeled
 from evosampler._surrogate.features import Embedding, Features
 from evosampler._surrogate.gp import Kernel, fit_kernel
 from evosampler._surrogate.targets import (
     LogWarp,
     Warp,
+    clip_infinite_values,
     compute_constraint_targets,
-    compute_objective_targets,
 )
 from evosampler._surrogate.transfer import Transfer, WarmStart
 
@@ -24,6 +24,8 @@ from evosampler._surrogate.transfer import Transfer, WarmStart
 Output = int | Literal["constraints", "failure", "cost"]
 # A trial that takes no measurable time still costs this fraction of the highest cost.
 MIN_COST_FRACTION = 1e-6
+# Part of a prediction's error varies smoothly. With no limit, a region could be pruned forever.
+PRUNED_VARIANCE_FACTOR, MAX_PRUNED_VARIANCE = 0.1, 0.3
 # A high outlier is this many times further from the best than any ordinary loss is.
 # Among few trials such a gap arises by chance, so the factor starts higher.
 HIGH_GAP_FACTOR, SMALL_SAMPLE_SIZE = 4.0, 12
@@ -44,18 +46,28 @@ class Observations(NamedTuple):
 
 class TrainingData:
     def __init__(
-        self, individuals: Sequence[Individual], warm_start: WarmStart | None = None
+        self,
+        individuals: Sequence[Individual],
+        warm_start: WarmStart | None = None,
+        curve_settings: tuple[Genome, float | None] | None = None,
     ) -> None:
+        """`curve_settings` are the genome and `max_resource`, which only pruned trials need."""
+        self._curve_settings = curve_settings
         self._individuals, self.warm_start = individuals, warm_start
         self._observations: dict[Output, Observations] = {}
         self._filtered: tuple[Genome, TrainingData] | None = None
         self._kernels: tuple[Genome, dict[Output, Kernel]] | None = None
 
-    def remove_outliers(self, genome: Genome) -> "TrainingData":
+    def prepare(self, genome: Genome, max_resource: float | None) -> "TrainingData":
+        """Return the data without its outliers, ready to be modeled."""
         if self._filtered is None or self._filtered[0] is not genome:
             kept = remove_outliers(self._individuals, genome)
-            self._filtered = genome, TrainingData(kept, self.warm_start)
+            self._filtered = genome, TrainingData(kept, self.warm_start, (genome, max_resource))
         return self._filtered[1]
+
+    @cached_property
+    def has_pruned_trials(self) -> bool:
+        return any(individual.rank_class is RankClass.PRUNED for individual in self._individuals)
 
     @cached_property
     def ranked(self) -> list[Individual]:
@@ -117,14 +129,20 @@ class TrainingData:
         if output == "cost":
             costs = np.array([individual.cost for individual in complete])
             floor = MIN_COST_FRACTION * costs.max(initial=0) or 1.0
-            warp = LogWarp(np.maximum(costs, floor))
+            warp: Warp = LogWarp(np.maximum(costs, floor))
             return Observations(complete, warp(np.maximum(costs, floor)), 0.0, warp)
-        pruned = [individual for individual in ranked if individual.rank_class is RankClass.PRUNED]
-        predicted = np.full((len(pruned), 3), np.nan)
-        if pruned:
-            predicted = predict_final_losses(select_references(self._individuals), pruned)
-        losses = np.array([individual.losses[output] for individual in complete])
-        return Observations(complete + pruned, *compute_objective_targets(losses, predicted))
+        if not self.has_pruned_trials:
+            losses = np.array([individual.losses[output] for individual in complete])
+            losses = clip_infinite_values(losses) if len(losses) else losses
+            warp = Warp(losses if len(losses) else np.zeros(1))
+            return Observations(complete, warp(losses), 0.0, warp)
+        assert self._curve_settings
+        model = CurveModel(select_modeled(ranked), *self._curve_settings)
+        scores, deviation = model.scores, model.scores.std() or 1.0
+        variances = np.minimum(
+            PRUNED_VARIANCE_FACTOR * model.variances / deviation**2, MAX_PRUNED_VARIANCE
+        )
+        return Observations(model.individuals, (scores - scores.mean()) / deviation, variances)
 
 
 def remove_outliers(pool: Sequence[Individual], genome: Genome) -> Sequence[Individual]:

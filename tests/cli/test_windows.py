@@ -9,6 +9,7 @@ from running import write_objective
 from evohpo.cli.common import process_tree
 from evohpo.cli.execution.process import WorkerExitedError
 from evohpo.cli.problems.file_function import FileFunctionProblem
+from evohpo.cli.problems.protocol import StoredIdentity
 
 
 def test_processes_and_quoting_follow_the_platform(monkeypatch):
@@ -26,4 +27,5 @@ def test_an_objective_on_another_drive_has_an_identity(monkeypatch):
 
     problem = FileFunctionProblem(*write_objective("return 0").split(":"), {})
     monkeypatch.setattr(os.path, "relpath", fail_across_drives)
-    assert problem.is_same_objective({"scoring": problem.get_scoring_settings(Path())}, Path())
+    stored = StoredIdentity("", problem.get_scoring_settings(Path()), "", [], 3, None)
+    assert problem.is_same_objective(stored, Path())

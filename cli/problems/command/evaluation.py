@@ -22,7 +22,9 @@ from evohpo.cli.problems.command.scoring import AmbiguousScoreError, Score, form
 from evohpo.cli.problems.command.script_process import ScriptProcess, read_log_tail
 from evohpo.cli.problems.command.space import ConditionalSpace
 from evohpo.cli.problems.command.trial_output import MetricSettings, TrialOutput, get_step_label
+from evohpo.cli.problems.protocol import RESUMED_STEP_KEY
 from evohpo.cli.problems.tracebacks import TrialError, UnscoredTrialError
+from evosampler import get_resumed_trial
 from evosampler.analysis import INDEX_KEY
 
 CHECKPOINT_NAME, CONFIG_NAME = "checkpoint_directory", "config_path"
@@ -59,12 +61,15 @@ class Command:
     def evaluate(self, trial: optuna.Trial, directory: Path) -> list[float]:
         inherited = trial.user_attrs
         is_rescored = bool(inherited.get(RESCORED_KEY))
-        own_directory = Path(inherited.get(DIRECTORY_KEY, directory))
+        source = get_resumed_trial(trial) if self.uses_checkpoints else None
+        if source and DIRECTORY_KEY in source.user_attrs and DIRECTORY_KEY not in inherited:
+            trial.set_user_attr(DIRECTORY_KEY, source.user_attrs[DIRECTORY_KEY])
+        own_directory = Path(trial.user_attrs.get(DIRECTORY_KEY, directory))
         values = self._list_values(trial, own_directory)
         complete = trial.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         step_label = complete[-1].user_attrs.get(STEP_LABEL_KEY) if complete else None
         output = TrialOutput(self.settings, self._open_files(values, is_rescored), step_label)
-        reporter = _StepReporter(trial)
+        reporter = _StepReporter(trial, is_promotion=bool(source))
         log_path = Path(inherited[LOG_KEY]) if is_rescored else directory / LOG_FILE
         earlier_logs = _list_earlier_logs(trial) if _has_saved_state(own_directory) else []
         if is_rescored:
@@ -107,11 +112,21 @@ class Command:
     ) -> None:
         arguments = self._prepare_files(trial, values, log_path)
         with ScriptProcess(arguments, log_path, self.grace_seconds, self.secrets) as process:
+            is_pruned = False
             for chunk in process.read_chunks():
                 has_new_step = reporter.report_steps(output.feed(chunk))
-                if has_new_step and process.is_running and reporter.should_prune():
-                    raise optuna.TrialPruned
+                if (
+                    has_new_step
+                    and not is_pruned
+                    and process.is_running
+                    and reporter.should_prune()
+                ):
+                    # Its further steps still count: they are paid for, and in its checkpoint.
+                    is_pruned = True
+                    process.stop()
             exit_code = process.wait()
+        if is_pruned:
+            raise optuna.TrialPruned
         reason = f"The command {describe_exit_code(exit_code)}"
         if process.is_signalled or (output.is_signalled and not exit_code):
             raise TrialError(f"{reason}, after a SIGTERM.", external_signal="SIGTERM")
@@ -188,18 +203,17 @@ class _StepReporter:
     # The steps of a retry's earlier attempts, if they left a checkpoint.
     earlier_values: Sequence[float] = ()
     is_continued: bool = False
+    is_promotion: bool = False
 
     def report_steps(self, values: Sequence[float]) -> bool:
         """Return whether any was reported. Optuna has no steps for several objectives."""
         if values and self.earlier_values:
-            inherited = self.earlier_values[
-                : _count_inherited_steps(self.earlier_values, values[0])
-            ]
-            values, self.earlier_values, self.is_continued = (
-                [*inherited, *values],
-                (),
-                bool(inherited),
-            )
+            earlier, self.earlier_values = list(self.earlier_values), ()
+            # A metric file may be written anew, with the whole history.
+            is_rewritten = len(earlier) > 1 and list(values[: len(earlier)]) == earlier
+            count = _count_inherited_steps(earlier, values[0], self.is_promotion)
+            values, self.is_continued = [*earlier[:count], *values], bool(count)
+            self.trial.set_user_attr(RESUMED_STEP_KEY, len(earlier) if is_rewritten else count)
         has_reported = False
         for value in values:
             self.step += 1
@@ -217,17 +231,23 @@ class _StepReporter:
         return self.step < max((t.last_step or 0 for t in complete), default=math.inf)
 
 
-def _count_inherited_steps(earlier: Sequence[float], first_value: float) -> int:
+def _count_inherited_steps(earlier: Sequence[float], first_value: float, is_promotion: bool) -> int:
     """A script does not say where it resumes, but its first value is near that step's."""
     nearest = min(range(len(earlier)), key=lambda index: abs(earlier[index] - first_value))
-    is_beyond = nearest == len(earlier) - 1 and earlier[nearest] != first_value
-    return nearest + is_beyond
+    if earlier[nearest] == first_value:
+        return nearest
+    # A pruned script had time to save its last step.
+    return len(earlier) if is_promotion or nearest == len(earlier) - 1 else nearest
 
 
 def _list_earlier_attempts(trial: optuna.Trial) -> list[FrozenTrial]:
     directory = trial.user_attrs.get(DIRECTORY_KEY)
-    failed = trial.study.get_trials(deepcopy=False, states=[TrialState.FAIL]) if directory else []
-    return [attempt for attempt in failed if attempt.user_attrs.get(DIRECTORY_KEY) == directory]
+    stopped = (
+        trial.study.get_trials(deepcopy=False, states=[TrialState.FAIL, TrialState.PRUNED])
+        if directory
+        else []
+    )
+    return [attempt for attempt in stopped if attempt.user_attrs.get(DIRECTORY_KEY) == directory]
 
 
 def _read_earlier_steps(trial: optuna.Trial) -> list[float]:

@@ -93,6 +93,10 @@ class ScriptProcess:
                 chunk = self._chunks.get(timeout=POLL_SECONDS)
             yield chunk
 
+    def stop(self) -> None:
+        """Send the SIGTERM. The output goes on until the command has ended."""
+        self._should_end.set()
+
     def wait(self) -> int:
         return self._process.wait()
 

@@ -17,6 +17,8 @@ from evosampler.analysis import get_enqueued_params
 
 # The system attribute of a trial that evohpo started. Its value is the id of the job.
 OWNER_KEY = "evohpo:started"
+# The system attribute of a baseline, or of its re-evaluation: the values that the user has given.
+GIVEN_PARAMS_KEY = "evohpo:given"
 # A job can be preempted many times in one training.
 MAX_RETRIES = 100
 # optuna-dashboard joins the values of a figure's numbered keys.
@@ -88,7 +90,7 @@ def get_study_id(study: optuna.Study) -> int:
 
 def enqueue_retry(study: optuna.Study, trial: FrozenTrial) -> None:
     """Queue the trial's configuration once more, if it has one."""
-    if trial.params or get_enqueued_params(trial):
+    if trial.params or get_enqueued_params(trial) or GIVEN_PARAMS_KEY in trial.system_attrs:
         trial.system_attrs.pop(OWNER_KEY, None)
         with warnings.catch_warnings(action="ignore"):  # Optuna calls this experimental.
             optuna.storages.RetryHeartbeatStaleTrialCallback(max_retry=MAX_RETRIES)(study, trial)
@@ -139,3 +141,39 @@ def has_automatic_min_resource(pruner: Any) -> bool:
 
 def set_min_resource(pruner: Any, step: int) -> None:
     pruner._min_resource = step
+
+
+def enqueue_with_attributes(
+    study: optuna.Study, user_attrs: dict[str, Any], system_attrs: dict[str, Any]
+) -> None:
+    attributes = {"fixed_params": {}, **system_attrs}
+    study.add_trial(
+        optuna.create_trial(
+            state=TrialState.WAITING, user_attrs=user_attrs, system_attrs=attributes
+        )
+    )
+
+
+class FixableTrial(optuna.Trial):
+    """A trial whose values can be fixed as the objective asks for them."""
+
+    def choose_value(self, name: str, distribution: BaseDistribution) -> tuple[Any, bool] | None:
+        """The value, and whether the study can store it. None leaves it to the sampler."""
+        raise NotImplementedError
+
+    def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
+        if (choice := self.choose_value(name, distribution)) is None:
+            return super()._suggest(name, distribution)
+        if not choice[1]:
+            return choice[0]
+        self._fixed_params = self._fixed_params | {name: choice[0]}
+        with warnings.catch_warnings(action="ignore"):  # It may lie outside the range.
+            return super()._suggest(name, distribution)
+
+    @property
+    def initial_system_attrs(self) -> dict[str, Any]:
+        return self._cached_frozen_trial.system_attrs
+
+    def set_unstored_attr(self, key: str, value: Any) -> None:
+        """The pruner sees it, and the storage is spared a write in each step."""
+        self._cached_frozen_trial.user_attrs[key] = value

@@ -149,7 +149,7 @@ def test_compare_samplers():
         (build_objective(0), {"epochs": 2}, "--epochs does not apply"),
         (build_objective(threading.Lock()), {}, "Cannot send the objective"),
         (lambda trial: 1 / 0, {"n_trials": 1}, "No trial has completed.*ZeroDivisionError"),
-        ("table", {}, "needs --data"),
+        ("table", {}, "needs «data»"),
     ],
 )
 def test_invalid_input_raises_input_error(objective, options, cause):

@@ -45,7 +45,7 @@ def test_the_task_is_inferred_from_any_format(task):
 
 def test_integer_target_requires_task_option():
     table = build_table("binary").assign(target=np.arange(420) % 4)
-    with pytest.raises(InputError, match="--task"):
+    with pytest.raises(InputError, match="«task="):
         load_table(table)
     assert len(load_table(table, task="multiclass").summary.classes) == 4
 
@@ -94,7 +94,7 @@ def test_missing_value_code_in_numeric_target_requires_declaration():
     table = build_table("regression")
     table["target"] /= 1000
     table.loc[:19, "target"] = -999
-    with pytest.raises(InputError, match="--missing-value target=-999"):
+    with pytest.raises(InputError, match="«missing_value='target=-999'»"):
         load_table(table)
     assert load_table(table, missing_value=["target=-999"]).summary.rows == 400
 

@@ -58,17 +58,10 @@ def test_cost_budget_of_the_sampler_stops_the_study_and_its_resume():
         assert (summary["stop_reason"], summary["trials"]["complete"]) == ("cost_budget", 2)
 
 
-def test_timeout_becomes_the_cost_budget_of_a_sampler_that_supports_one():
-    Path("recording.py").write_text(
-        "from evosampler import EvoSampler\n"
-        "class Sampler(EvoSampler):\n"
-        "    def __init__(self, seed, cost_budget=None):\n"
-        "        super().__init__(seed=seed, cost_budget=cost_budget)\n"
-        "        self.budget = cost_budget\n"
-    )
-    body = 'time.sleep(0.1)\ntrial.set_user_attr("budget", trial.study.sampler.budget)\n'
+def test_timeout_becomes_the_cost_budget_of_the_sampler():
+    body = 'time.sleep(0.1)\ntrial.set_user_attr("budget", trial.study.sampler.cost_budget)\n'
     objective = write_objective(body + 'return trial.suggest_float("x", 0, 1)')
-    run_cli(f"study {objective} --direction minimize --sampler recording:Sampler --timeout 3")
+    run_cli(f"study {objective} --direction minimize --timeout 3")
     budgets = [trial.user_attrs["budget"] for trial in load_stored_study().trials]
     assert budgets[0] is None
     assert 0.1 < budgets[-1] <= 3

@@ -44,7 +44,7 @@ def test_changed_code_starts_a_new_study_and_comments_do_not():
     )
     Path("helper.py").write_text("OFFSET = 100")
     changed = run_study(options="--trials 3")
-    assert f"has changed since study {name!r}" in changed.err
+    assert f"Since study {name!r}, the objective's code" in changed.err
     assert changed.summary["best"]["value"] > 100
     assert "would overwrite" in run_cli(f"report --study-name {name} --output helper.py").err
     Path("helper.py").write_text("OFFSET = 0")

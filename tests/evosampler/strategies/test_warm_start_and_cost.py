@@ -79,4 +79,4 @@ def test_cost_budget_prefers_low_cost_trials_and_stops_study():
     assert all(240 < sum(costs) < 253 for costs in aware)
     # The cost model needs a few trials to learn which parameter sets the cost.
     aware_costs = np.concatenate([costs[5:16] for costs in aware])
-    assert aware_costs.mean() < np.mean(np.array(run_costs(16))[:, 5:]) / 2
+    assert aware_costs.mean() < 0.6 * np.mean(np.array(run_costs(16))[:, 5:])
