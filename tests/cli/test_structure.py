@@ -17,8 +17,9 @@ from evohpo.objectives import families
 from evohpo.objectives.errors import format_argument
 
 
-def test_third_family_runs_study_report_and_predict(monkeypatch):
-    monkeypatch.setattr(families, "FAMILIES", [*families.FAMILIES, ridge_family.FAMILY])
+def test_third_family_runs_study_report_and_predict(monkeypatch, request):
+    families.FAMILIES.append(ridge_family.FAMILY)
+    request.addfinalizer(families.FAMILIES.pop)
     search_path = [str(Path(ridge_family.__file__).parent), os.environ.get("PYTHONPATH", "")]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(search_path))
     features = np.random.default_rng(0).normal(size=(90, 3))
