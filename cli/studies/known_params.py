@@ -122,10 +122,10 @@ def read_baseline(path: Path, space: Space) -> dict[str, Any]:
     return {n: v for n, v in params.items() if (n in space if space else str(v) not in secrets)}
 
 
-def enqueue_baseline(study: optuna.Study, params: dict[str, Any] | None) -> None:
-    """Without `params`, a new study starts at the center. A resume runs no baseline twice."""
+def enqueue_baseline(study: optuna.Study, params: dict[str, Any]) -> None:
+    """Empty `params` are the center of the ranges. A resume runs no baseline twice."""
     trials = study.get_trials(deepcopy=False)
     earlier = [t.system_attrs.get(GIVEN_PARAMS_KEY) for t in trials if BASELINE_KEY in t.user_attrs]
-    if params not in earlier[-1:] if params else not trials:
+    if params not in earlier[-1:]:
         attributes = {BASELINE_KEY: "given" if params else "center"}
-        enqueue_with_attributes(study, attributes, {GIVEN_PARAMS_KEY: params or {}})
+        enqueue_with_attributes(study, attributes, {GIVEN_PARAMS_KEY: params})

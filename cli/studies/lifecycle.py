@@ -89,9 +89,13 @@ def open_study(
                     emit(Message(f"Scoring {count} finished runs from their output."))
         settings = replace(settings, **inputs.build_record())
         write_settings(study, _record_run(settings, stored, trials, bool(change)))
-        if baseline or not problem.uses_paper_rules:
+        is_new = not study.get_trials(deepcopy=False)
+        if baseline:
             enqueue_baseline(study, baseline)
         enqueue_new_params(study, enqueued)
+        # A warm start chooses its own first trials.
+        if is_new and not (baseline or problem.uses_paper_rules or request.warm_start):
+            enqueue_baseline(study, {})
     return study
 
 

@@ -109,7 +109,7 @@ def get_recommendations(study: optuna.Study, count: int | None = None) -> list[R
 def _rank_recommendations(study: optuna.Study, count: int) -> list[Recommendation]:
     trials, space = study.get_trials(deepcopy=False), get_current_space(study)
     # A study from before baselines keeps the recommendation that it had without its pruned trials.
-    uses_pruned = any(BASELINE_KEY in trial.user_attrs for trial in trials[:1])
+    uses_pruned = any(BASELINE_KEY in trial.user_attrs for trial in trials)
     return rank_recommendations(
         trials, study.direction, count, space, needs_evidence(study), uses_pruned
     )

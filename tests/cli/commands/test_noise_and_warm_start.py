@@ -25,7 +25,7 @@ def test_reevaluations_determine_recommendation_and_are_not_repeated():
     summary = json.loads(run_cli(f"{arguments} --json").out)
     assert "from its re-evaluations" in run_cli(arguments).out
     trials, recommended = load_stored_study().trials, summary["recommended"]
-    assert (summary["trials"]["complete"], len(trials)) == (12, 24)
+    assert (summary["trials"]["complete"], len(trials)) == (12, 28)
     values = [t.value for t in trials[12:] if t.params == recommended["params"]]
     assert recommended["estimated_value"] == pytest.approx(sum(values[2:]) / 2)
     assert json.loads(run_cli("recommend --json").out) == recommended
