@@ -26,6 +26,7 @@ PUBLIC = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*PUBLIC, "evohpo:run_study", "evosampler:lineage", "evosampler.plots"]
 )

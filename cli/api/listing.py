@@ -10,6 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from evohpo.cli.common.errors import convert_storage_errors
 from evohpo.cli.common.options import StorageOptions, StoredStudyOptions
 from evohpo.cli.studies.database import Database, cache_trials
+from evohpo.cli.studies.known_params import has_only_waiting_baseline
 from evohpo.cli.studies.progress import STATE_NAMES, count_states
 from evohpo.cli.studies.records import read_settings
 from evohpo.cli.studies.selection import get_best_trials
@@ -46,9 +47,8 @@ def _build_study_entry(storage: Storage, study: optuna.Study) -> StudyEntry:
     trials = study.get_trials(deepcopy=False)
     try:
         settings, best_values = read_settings(study), [t.values for t in get_best_trials(study)]
-        state = (
-            "finished" if settings and settings.stop_reason else "stopped" if trials else "empty"
-        )
+        state = "empty" if has_only_waiting_baseline(trials) else "stopped"
+        state = "finished" if settings and settings.stop_reason else state
     except InputError:
         settings, best_values, state = None, [], "needs a newer evohpo"
     running = [trial for trial in trials if trial.state is TrialState.RUNNING]

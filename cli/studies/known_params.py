@@ -8,6 +8,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.trial import FrozenTrial, TrialState
 
 from evohpo.cli.common import registry
 from evohpo.cli.common.redaction import find_secrets
@@ -129,3 +130,8 @@ def enqueue_baseline(study: optuna.Study, params: dict[str, Any]) -> None:
     if params not in earlier[-1:]:
         attributes = {BASELINE_KEY: "given" if params else "center"}
         enqueue_with_attributes(study, attributes, {GIVEN_PARAMS_KEY: params})
+
+
+def has_only_waiting_baseline(trials: list[FrozenTrial]) -> bool:
+    """A study whose objective could not start has this trial, and counts as empty."""
+    return all(t.state is TrialState.WAITING and BASELINE_KEY in t.user_attrs for t in trials)

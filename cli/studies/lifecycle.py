@@ -21,6 +21,7 @@ from evohpo.cli.studies.inputs import StudyInputs
 from evohpo.cli.studies.known_params import (
     enqueue_baseline,
     enqueue_new_params,
+    has_only_waiting_baseline,
     read_baseline,
     read_enqueued_params,
 )
@@ -60,6 +61,7 @@ def open_study(
         )
         study = _load_or_create_study(storage, name, directions)
         stored, trials = read_settings(study), study.get_trials(deepcopy=False)
+        trials = [] if has_only_waiting_baseline(trials) else trials
         is_unscored = bool(stored and accepts_new_scoring(stored, settings, directions))
         if stored and (
             is_unscored or problem.is_same_objective(stored.identity, database.directory)

@@ -88,6 +88,7 @@ def test_small_grid_spends_its_budget_on_promotions():
     assert len(study.trials) - len(list_promotions(study)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("suggest_curve", "expected"), [(suggest_warmup_curve, 10), (suggest_epoch_count_curve, 40)]

@@ -55,6 +55,7 @@ def test_curves_that_tell_nothing_stop_nothing(get_early_value):
     assert len(run_curves(get_curve)[1]) <= 1
 
 
+@pytest.mark.slow
 def test_a_step_that_ranks_only_the_worst_trials_prunes_fewer_good_ones():
     def get_curve(x, rng):
         final = 5 + x if x > 0.5 else rng.random()

@@ -22,6 +22,7 @@ def test_deterministic_study_recommends_best_trial(objective, sampler_class, tri
     assert recommendation.estimated_value == study.best_value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_noisy_recommendation_outperforms_best_trial_and_interval_has_coverage(sign):
     gains, is_covered = [], []

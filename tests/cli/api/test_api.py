@@ -34,6 +34,7 @@ def define_in_memory(source):
     return namespace["objective"]
 
 
+@pytest.mark.slow
 def test_closure_runs_on_workers_from_thread_and_preserves_global_state(capfd):
     def read_global_state():
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
@@ -88,6 +89,7 @@ def test_a_function_without_a_file_resumes_only_by_name():
         run_quietly(define_in_memory(f"{source} + 1"), study_name=resumed.study.study_name)
 
 
+@pytest.mark.slow
 def test_keyboard_interrupt_and_a_crash_leave_the_study_resumable():
     def objective(trial):
         value = trial.suggest_float("x", 0, 1)

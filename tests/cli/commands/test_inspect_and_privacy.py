@@ -38,6 +38,7 @@ def test_inspect_prints_the_data_of_a_study():
     assert "does not apply to table" in run_cli("inspect table --group-pattern x").err
 
 
+@pytest.mark.slow
 def test_inspect_imports_no_framework():
     write_images()
     script = (

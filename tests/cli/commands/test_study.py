@@ -129,6 +129,7 @@ def test_invalid_input_prints_single_line_error(arguments, cause):
     assert len(result.err.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_missing_extra_prints_install_command():
     source = "import sys; sys.modules['keras'] = None; from evohpo.cli.main import main; main()"
     completed = subprocess.run(

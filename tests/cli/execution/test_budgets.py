@@ -46,6 +46,7 @@ def objective(trial):
 """
 
 
+@pytest.mark.slow
 def test_cost_budget_of_the_sampler_stops_the_study_and_its_resume():
     objective = write_objective(
         'trial.set_user_attr("cost", 2)\nreturn trial.suggest_float("x", 0, 1)'
@@ -58,6 +59,7 @@ def test_cost_budget_of_the_sampler_stops_the_study_and_its_resume():
         assert (summary["stop_reason"], summary["trials"]["complete"]) == ("cost_budget", 2)
 
 
+@pytest.mark.slow
 def test_timeout_becomes_the_cost_budget_of_the_sampler():
     body = 'time.sleep(0.1)\ntrial.set_user_attr("budget", trial.study.sampler.cost_budget)\n'
     objective = write_objective(body + 'return trial.suggest_float("x", 0, 1)')
@@ -101,7 +103,10 @@ def test_corrupt_database_raises_storage_error():
 def test_lightning_pruning_callback_works_under_ddp():
     pytest.importorskip("lightning")
     Path("train.py").write_text(LIGHTNING)
-    result = run_cli("study train.py:objective --direction minimize --trials 1")
-    (trial,) = load_stored_study().trials
+    Path("first.toml").write_text("x = 0.5")  # The baseline is never pruned.
+    result = run_cli(
+        "study train.py:objective --direction minimize --trials 1 --enqueue first.toml"
+    )
+    trial = load_stored_study().trials[0]
     assert trial.state.name == "PRUNED", result.err
     assert trial.intermediate_values == {0: 1, 1: 2, 2: 3}

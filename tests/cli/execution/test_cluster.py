@@ -83,7 +83,7 @@ def test_file_missing_on_cluster_worker_fails_at_startup(arguments, study, clust
     Path("train.py").write_text("import os\nos.remove(__file__)\ndef objective(trial): return 0")
     result = run_cli(f"study train.py:objective {arguments} --scheduler {cluster[0]}")
     assert "A cluster worker cannot start" in result.err
-    assert (result.code, study().trials) == (1, [])
+    assert (result.code, [trial.state.name for trial in study().trials]) == (1, ["WAITING"])
 
 
 @pytest.mark.parametrize("cluster", ["--nanny"], indirect=True)

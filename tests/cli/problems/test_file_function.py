@@ -79,9 +79,14 @@ def test_optuna_random_sampler_repeats_no_params():
 )
 def test_invalid_objective_file_is_reported_before_any_trial(source, cause):
     Path("train.py").write_text(source)
-    result = run_cli("study train.py:objective --direction minimize")
-    assert (result.code, count_states(load_stored_study())) == (1, {})
+    arguments = "study train.py:objective --direction minimize --trials 1 --study-name first"
+    result = run_cli(arguments)
+    assert (result.code, count_states(load_stored_study())) == (1, {"WAITING": 1})
     assert cause in result.err
+    assert "empty" in run_cli("studies").out
+    Path("train.py").write_text("def objective(trial): return 1")
+    assert run_cli(arguments).code == 0
+    assert count_states(load_stored_study()) == {"COMPLETE": 1}
 
 
 def test_compare_distinguishes_significant_difference_from_noise(page):
@@ -91,7 +96,7 @@ def test_compare_distinguishes_significant_difference_from_noise(page):
     assert (clear["evo"]["verdict"], clear["random"]["verdict"]) == ("best", "worse")
     page.goto(Path("comparison.html").absolute().as_uri())
     assert page.locator(".legendtext").all_text_contents() == ["evo", "random"]
-    second_result = run_cli(f"{arguments} --seeds 4 --trials 1")
+    second_result = run_cli(f"{arguments} --seeds 4 --trials 2")
     assert second_result.err.count("is finished") == 8
     assert "within noise" in [
         row["verdict"] for row in json.loads(second_result.out)["samplers"].values()

@@ -102,6 +102,7 @@ def test_a_plateau_is_explored(sampler, names, plateau):
     assert sum(count <= 100 for count in trial_counts) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outlier", [1e6, -math.inf])
 def test_single_outlier_has_bounded_effect_on_best_value(sampler, outlier):
     def get_median_best(objective):

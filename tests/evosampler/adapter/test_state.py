@@ -42,6 +42,7 @@ def open_journal(directory):
     return optuna.storages.JournalStorage(JournalFileBackend(str(directory / "journal")))
 
 
+@pytest.mark.slow
 def test_resuming_in_a_new_process_matches_an_uninterrupted_study(sampler, tmp_path):
     study = run_study(
         sampler(seed=3), mixed_objective, 25, storage=open_journal(tmp_path), study_name="shared"
@@ -50,6 +51,7 @@ def test_resuming_in_a_new_process_matches_an_uninterrupted_study(sampler, tmp_p
     assert get_history(study) == get_history(run_study(sampler(seed=3), mixed_objective, 50))
 
 
+@pytest.mark.slow
 def test_every_storage_gives_the_same_trials(sampler, storage):
     study = run_study(sampler(seed=1), mixed_objective, 12, storage=storage)
     study.sampler = sampler(seed=1)

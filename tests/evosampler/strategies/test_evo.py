@@ -100,6 +100,7 @@ def test_a_failure_boundary_is_found_with_few_consecutive_failures(seed):
     assert study.best_params["width"] >= 455
 
 
+@pytest.mark.slow
 def test_a_failing_region_is_avoided():
     def objective(trial):
         value = sphere_objective(trial)
@@ -164,6 +165,7 @@ def test_a_numerical_failure_skips_preselection(monkeypatch):
     assert count_unique_params(study.trials) == 20
 
 
+@pytest.mark.slow
 def test_resuming_a_long_study_is_exact():
     study = run_study(EvoSampler(seed=0), sphere_objective, 240)
     resumed = optuna.create_study(sampler=EvoSampler(seed=0))

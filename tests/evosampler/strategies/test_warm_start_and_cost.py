@@ -27,6 +27,7 @@ def test_warm_start_transfers_across_scale_direction_and_space():
     assert get_median_best(6, warm_start=[old_study]) < get_median_best(6) / 3
 
 
+@pytest.mark.slow
 def test_misleading_warm_start_has_bounded_regret():
     old_study = run_old_study(lambda trial: -sphere_objective(trial))
     assert get_median_best(30, warm_start=old_study) < max(get_median_best(25), 0.02)

@@ -53,6 +53,7 @@ def test_multiclass_and_regression_metrics_match_scikit_learn():
     )
 
 
+@pytest.mark.slow
 def test_intervals_have_nominal_coverage_with_multiple_samples_per_patient():
     sensitivity, specificity = stats.norm.sf(-0.5), stats.norm.cdf(0.5)
     truths = {

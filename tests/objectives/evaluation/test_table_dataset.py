@@ -242,6 +242,7 @@ def test_full_width_title_row_is_not_header(create_objective, cohort):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["XFD1048576", "A1048576"])
 def test_whitespace_cell_does_not_enlarge_workbook(tmp_path, cohort, cell):
     cohort.to_excel(tmp_path / "book.xlsx", index=False)

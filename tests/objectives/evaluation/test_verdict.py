@@ -46,6 +46,7 @@ def fit_baselines(frame, threshold=None):
     return setup, fit_table_baselines(table, setup, seed=0)
 
 
+@pytest.mark.slow
 def test_random_labels_have_low_false_positive_rate_against_weak_baseline():
     rng, verdicts = np.random.default_rng(0), []
     for _ in range(60):
@@ -86,6 +87,7 @@ def test_significantly_lower_auc_decides_verdict_if_log_loss_is_within_noise():
     assert "By AUC, the model is worse" in format_sentence(summary)
 
 
+@pytest.mark.slow
 def test_baselines_on_random_labels_are_no_worse_than_the_prevalence():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(500, 60))).assign(target=(rng.random(500) < 0.3) * 1)

@@ -95,6 +95,7 @@ def test_score_depends_only_on_params(objective):
     assert 10 < epochs == len(first_trial.intermediate_values) < 100
 
 
+@pytest.mark.slow
 def test_test_split_affects_neither_score_nor_model(objective, tmp_path):
     corrupted = HeartObjective()
     corrupted.dataset.features.iloc[corrupted.test_indices] = 1e6

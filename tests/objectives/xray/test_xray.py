@@ -96,6 +96,7 @@ def test_saved_model_is_accurate_and_exports(objective, tmp_path):
     np.testing.assert_allclose(session.run(None, {"images": images})[0], result.model, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_paper_model_reproduces_its_trial(tmp_path):
     paper = XrayObjective(data="phantom", protocol="paper", epochs=2, image_size=16)
     result = paper.test(paper.fit_final(PAPER_BEST_PARAMS, tmp_path))
@@ -178,6 +179,7 @@ def test_test_split_affects_neither_score_nor_final_model_nor_calibration(tmp_pa
     assert contents[0] == contents[1]
 
 
+@pytest.mark.slow
 def test_border_label_leakage_is_detected(tmp_path):
     objective = XrayObjective(data="phantom", epochs=1, image_size=16)
     model = objective.fit_final(SMALL_PARAMS, tmp_path)
