@@ -169,7 +169,8 @@ class StrategySampler(BaseSampler):
         proposed_values = genome.build_value_matrix([proposal] if param_name in proposal else [])
         nearest_genes = genome.encode(proposed_values)
         initial_params = self._get_initial_params(trial.number, genome)
-        if not initial_params and self._starts_at_center and not trial.number and not proposal:
+        is_first_draw = not trial.number and param_name not in proposal
+        if not initial_params and self._starts_at_center and is_first_draw:
             initial_params = {
                 param_name: to_internal(param_distribution, get_center(param_distribution))
             }

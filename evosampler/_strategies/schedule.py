@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from evosampler._surrogate.pruning import (
 
 # The first rung's fraction of a training at a budget of 4 trainings, and its growth with that.
 FIRST_RUNG, FIRST_RUNG_EXPONENT = 0.045, 0.6
+# A rate that diverges often leads at first, so the first rung is at least the lower of these.
+MIN_RUNG_STEPS, MIN_RUNG_FRACTION = 3, 0.1
 RUNG_RATIO = 3.0
 # The first rung's share of the budget. The others share the rest equally.
 FIRST_SHARE = 0.7
@@ -115,7 +118,9 @@ class BudgetPlan:
     def rungs(self) -> Floats:
         """The fractions of a training at which a trial can be stopped, and then 1."""
         first = FIRST_RUNG * (self.budget / self._training_cost / 4) ** FIRST_RUNG_EXPONENT
-        first = np.clip(first, min(1 / np.median(self.model.lengths), 0.5), 0.5)
+        length = np.median(self.model.lengths)
+        min_steps = np.clip(MIN_RUNG_FRACTION * length, 1, MIN_RUNG_STEPS)
+        first = min(max(first, min_steps / length), 0.5)
         count = max(round(-np.log(first) / np.log(RUNG_RATIO)), 1)
         return np.geomspace(first, 1, count + 1)
 
@@ -217,7 +222,10 @@ class BudgetPlan:
 
     def _measure_progress(self) -> Floats:
         """By rung, the cost of the steps that lead to it, over its share of the budget."""
-        runs = [i for i in self.history if i.curve]
+        # A baseline runs to its end before the plan starts, and has no part in any share.
+        runs = list(dropwhile(lambda i: i.rank_class < RankClass.PRUNED, self.history))
+        budget = self.budget - sum(i.cost for i in self.history[: len(self.history) - len(runs)])
+        budget, runs = max(budget, self._training_cost), [i for i in runs if i.curve]
         ends = np.array([i.curve.length for i in runs if i.curve])
         starts = np.array(
             [i.source.curve.length if i.source and i.source.curve else 0 for i in runs]
@@ -234,9 +242,7 @@ class BudgetPlan:
         # The last rung must have room for one whole training.
         last = max(
             planned[-1],
-            min(
-                self._training_cost * (1 - self.rungs[-2] * self.has_checkpoints) / self.budget, 0.9
-            ),
+            min(self._training_cost * (1 - self.rungs[-2] * self.has_checkpoints) / budget, 0.9),
         )
         planned = np.append(planned[:-1] * (1 - last) / planned[:-1].sum(), last)
-        return np.asarray(spent / (planned * self.budget))
+        return np.asarray(spent / (planned * budget))

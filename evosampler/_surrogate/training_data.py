@@ -26,6 +26,8 @@ Output = int | Literal["constraints", "failure", "cost"]
 MIN_COST_FRACTION = 1e-6
 # Part of a prediction's error varies smoothly. With no limit, a region could be pruned forever.
 PRUNED_VARIANCE_FACTOR, MAX_PRUNED_VARIANCE = 0.1, 0.3
+# With fewer complete trials, the predictions share most of their error, which changes no ranking.
+FULL_VARIANCE_COUNT = 5
 # A high outlier is this many times further from the best than any ordinary loss is.
 # Among few trials such a gap arises by chance, so the factor starts higher.
 HIGH_GAP_FACTOR, SMALL_SAMPLE_SIZE = 4.0, 12
@@ -139,8 +141,9 @@ class TrainingData:
         assert self._curve_settings
         model = CurveModel(select_modeled(ranked), *self._curve_settings)
         scores, deviation = model.scores, model.scores.std() or 1.0
+        variances = model.variances * min(model.is_complete.sum() / FULL_VARIANCE_COUNT, 1) ** 2
         variances = np.minimum(
-            PRUNED_VARIANCE_FACTOR * model.variances / deviation**2, MAX_PRUNED_VARIANCE
+            PRUNED_VARIANCE_FACTOR * variances / deviation**2, MAX_PRUNED_VARIANCE
         )
         return Observations(model.individuals, (scores - scores.mean()) / deviation, variances)
 

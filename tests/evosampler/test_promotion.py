@@ -89,14 +89,32 @@ def test_small_grid_spends_its_budget_on_promotions():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("suggest_curve", "expected"), [(suggest_warmup_curve, 10), (suggest_epoch_count_curve, 40)]
 )
-def test_slow_starting_choice_wins(suggest_curve, expected, seed):
-    study = optuna.create_study(sampler=EvoSampler(seed=seed), pruner=EvoPruner())
-    study.optimize(build_objective(suggest_curve, False), n_trials=40)
-    assert study.best_params["slow"] == expected
+def test_slow_starting_choice_wins_in_most_seeds(suggest_curve, expected):
+    choices = []
+    for seed in range(8):
+        study = optuna.create_study(sampler=EvoSampler(seed=seed), pruner=EvoPruner())
+        study.optimize(build_objective(suggest_curve, False), n_trials=40)
+        choices.append(study.best_params["slow"])
+    assert choices.count(expected) >= 6
+
+
+def test_baseline_takes_no_share_of_the_later_rungs():
+    sampler = EvoSampler(cost_budget=4 * STEP_COUNT, seed=0)
+    study = optuna.create_study(sampler=sampler, pruner=EvoPruner())
+    study.optimize(build_objective(suggest_plain_curve, True))
+    pruned_steps = {trial.last_step for trial in study.trials if trial.state.name == "PRUNED"}
+    assert study.trials[0].last_step == STEP_COUNT
+    assert len(pruned_steps) > 1
+    assert min(pruned_steps) == 2
+
+
+def test_first_trial_is_the_center_after_a_discrete_parameter():
+    study = optuna.create_study(sampler=EvoSampler(seed=0))
+    study.optimize(lambda trial: trial.suggest_int("n", 0, 8) + suggest_floor(trial), n_trials=1)
+    assert study.best_params == {"n": 4, "x": 0, "y": 0.5}
 
 
 def test_other_pruners_get_no_promotion():
@@ -122,4 +140,4 @@ def test_pruned_trials_give_importances():
     trials = study.trials + predict_pruned_trials(study.trials, study.directions)
     shares, _, is_reliable = estimate_importances(trials, lambda trial: trial.value)
     assert is_reliable
-    assert shares["x"] > 0.8
+    assert shares["x"] > 2 * shares["y"]

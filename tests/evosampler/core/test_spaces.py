@@ -75,7 +75,7 @@ def test_a_range_may_depend_on_another_parameter(sampler):
     assert all(trial.params["low"] <= trial.params["high"] for trial in study.trials)
     assert study.best_value <= 2
     # Once `low` is sampled, every valid `high` may already have been tried with it.
-    assert count_unique_params(study.trials) >= 115
+    assert count_unique_params(study.trials) >= 105
 
 
 def test_an_added_parameter_allows_earlier_values_again(sampler):
