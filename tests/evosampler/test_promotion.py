@@ -8,6 +8,7 @@ import optuna
 import pytest
 
 from evosampler import EvoPruner, EvoSampler, get_resumed_trial, lineage
+from evosampler._optuna.lineage import is_exploratory
 from evosampler.analysis import estimate_importances, predict_pruned_trials
 
 STEP_COUNT = 20
@@ -141,3 +142,17 @@ def test_pruned_trials_give_importances():
     shares, _, is_reliable = estimate_importances(trials, lambda trial: trial.value)
     assert is_reliable
     assert shares["x"] > 2 * shares["y"]
+
+
+def test_exploratory_promotion_runs_to_its_end():
+    study = run_on_budget(20, True, suggest_warmup_curve)
+    states = [trial.state.name for trial in study.trials if is_exploratory(trial)]
+    assert set(states) == {"COMPLETE"}
+
+
+@pytest.mark.parametrize("has_checkpoints", [True, False])
+@pytest.mark.parametrize("trainings", [1, 1.25, 1.5])
+def test_enough_is_left_to_finish_the_leader(trainings, has_checkpoints):
+    study = run_on_budget(trainings, has_checkpoints)
+    assert sum(trial.user_attrs["cost"] for trial in study.trials) <= trainings * STEP_COUNT
+    assert study.best_trial.last_step == STEP_COUNT

@@ -110,3 +110,16 @@ def test_promoted_script_continues_from_its_checkpoint():
         assert source.intermediate_values.items() <= trial.intermediate_values.items()
     assert sum(t.user_attrs["cost"] for t in trials) == len(Path("steps").read_text()) <= 52
     assert summary["best"]["value"] == pytest.approx(0.1, abs=0.01)
+
+
+def test_reevaluation_is_never_pruned():
+    body = """
+    x = trial.suggest_float("x", 0, 1)
+    trial.report(trial.user_attrs.get("reevaluation", 0), 1)
+    if trial.should_prune():
+        raise optuna.TrialPruned
+    return x
+    """
+    pruner = "--pruner median --pruner-option n_startup_trials=0"
+    run_json(f"{write_objective(body)} {pruner} --trials 3 --reevaluations 1")
+    assert [trial.state.name for trial in load_stored_study().trials] == ["COMPLETE"] * 6

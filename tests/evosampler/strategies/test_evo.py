@@ -172,3 +172,13 @@ def test_resuming_a_long_study_is_exact():
     resumed.add_trials(study.trials[:235])
     resumed.optimize(sphere_objective, n_trials=5)
     assert resumed.trials[-1].params == study.trials[-1].params
+
+
+def test_losing_branch_is_still_searched():
+    def objective(trial):
+        if trial.suggest_categorical("model", ["good", "poor"]) == "good":
+            return trial.suggest_float("x", -1, 1) ** 2
+        return 10 + trial.suggest_float("y", -1, 1) ** 2
+
+    trials = run_study(EvoSampler(seed=0), objective, 50).trials[15:]
+    assert sum(trial.params["model"] == "poor" for trial in trials) >= 8

@@ -18,6 +18,7 @@ from evohpo.objectives.base import Samples
 from evohpo.objectives.evaluation.assessment import Predictions, assess_predictions
 from evohpo.objectives.evaluation.baselines import BaselineSetup
 from evohpo.objectives.evaluation.intervals import estimate_proportion
+from evohpo.objectives.evaluation.splits import get_given_validation
 from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 from evohpo.objectives.evaluation.table_splits import split_table
 from evohpo.objectives.evaluation.task import Predicted
@@ -143,3 +144,18 @@ def test_clustered_proportion_interval_has_coverage_near_proportion_one(truth, c
         _, (low, high) = estimate_proportion(rng.random(len(groups)) < rates[groups], groups)
         is_covered.append(low <= truth <= high)
     assert np.mean(is_covered) >= 0.93
+
+
+def test_verdict_is_against_the_strongest_baseline():
+    rows, labels = np.arange(40), np.arange(40) % 2
+    weak, strong = (expand_binary_probabilities(0.5 + m * (labels - 0.5)) for m in (0.2, 0.8))
+    baselines = {"weak": Predicted(weak), "strong": Predicted(strong)}
+    predictions = Predictions(rows, weak, 0.5, baselines, np.full((40, 2), 0.5))
+    samples = Samples([], [], labels, rows >= 0, rows, [])
+    assert assess_predictions(build_task(2), samples, predictions).baseline["name"] == "strong"
+
+
+def test_no_patient_of_a_given_validation_split_is_trained_on():
+    rows, given_splits = np.arange(40), np.repeat(["train", "val"], [30, 10])
+    training, validation = get_given_validation(rows, given_splits, rows % 2, rows // 4, [])
+    assert (training.tolist(), validation.tolist()) == (list(range(28)), list(range(30, 40)))
