@@ -104,6 +104,7 @@ class Database:
         self, mode: Literal["create", "write", "read"] = "write", has_encoded_choices: bool = False
     ) -> Storage:
         """Only "create" makes a file or a table. With `has_encoded_choices`, lists are text."""
+        ignore_list_choice_warning()
         create = mode == "create"
         if self.file and not create and not self.file.exists():
             raise InputError(
@@ -160,7 +161,6 @@ def silence_optuna() -> None:
     """For our own processes only. The API leaves its caller's logging as it is."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    ignore_list_choice_warning()
 
 
 def cache_trials(study: optuna.Study) -> None:

@@ -186,7 +186,10 @@ def test_readme_command_tunes_example_script(recwarn):
     for name in ("train.py", "space.toml"):
         Path(name).write_text((root / "examples/tune_script" / name).read_text())
     assert run_cli(shlex.join(arguments)).code == 0
-    assert run_cli("recommend").code == 0
+    command = [sys.executable, "-m", "evohpo.cli", "recommend"]
+    assert (
+        "Warning" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    )
     assert [warning for warning in recwarn if "Choices" in str(warning.message)] == []
     assert load_stored_study().best_value < 0.2
 
