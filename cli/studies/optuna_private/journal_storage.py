@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from optuna.exceptions import UpdateFinishedTrialError
+import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalFileSymlinkLock
 from optuna.storages.journal._file import get_lock_file
@@ -158,7 +158,7 @@ class JournalFileStorage(JournalStorage):
             self._backend.append_logs(logs)
             # If someone else has finished the trial, each of the entries raises in turn.
             for _ in range(len(logs) + 1):
-                with suppress(UpdateFinishedTrialError):
+                with suppress(optuna.exceptions.UpdateFinishedTrialError):
                     return self._sync_with_backend()
         return None
 

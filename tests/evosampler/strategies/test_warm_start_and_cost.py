@@ -23,7 +23,10 @@ def test_warm_start_transfers_across_scale_direction_and_space():
         third, other = trial.suggest_categorical("x2", [-4, 1, 4]), trial.suggest_float("y", 0, 1)
         return 500 - 7 * ((first - 1) ** 2 + (second - 1) ** 2 + (third - 1) ** 2 + other)
 
-    old_study = run_old_study(old_objective, direction="maximize")
+    # A grid, since how near TPE comes to the optimum depends on Optuna's version.
+    grid = {"x0": [-8, -3, 1.2, 5], "x1": [-2, 1, 3], "x2": [-4, 1, 4], "y": [0.2, 0.8]}
+    sampler = optuna.samplers.GridSampler(grid, seed=0)
+    old_study = run_study(sampler, old_objective, 72, direction="maximize")
     assert get_median_best(6, warm_start=[old_study]) < get_median_best(6) / 3
 
 
