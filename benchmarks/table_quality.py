@@ -1,4 +1,4 @@
-"""The tuned network's test loss over the stronger baseline's, on PMLB's tables."""
+"""A default study's test loss over the best peer's, on tables and on survival cohorts."""
 
 import argparse
 import time
@@ -6,45 +6,50 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
 from scipy.stats import gmean
+from table_peers import COHORTS, TABLES, find_table, measure_peer_losses
 
 import evohpo
-
-TASKS = {
-    **dict.fromkeys(["phoneme", "churn", "german", "pima", "credit_a"], "binary"),
-    **dict.fromkeys(["vehicle", "segmentation", "yeast", "car_evaluation"], "multiclass"),
-    **dict.fromkeys(["503_wind", "547_no2", "197_cpu_act"], "regression"),
-}
+from evohpo.objectives.heart import HeartObjective
 
 
-def measure_ratio(path, task, seed):
-    options = {"task": task, "n_trials": 30, "seed": seed, "split_seed": seed, "callbacks": []}
+def measure_losses(path, name, seed):
+    options = {"data": path, "split_seed": seed, "outer_folds": 0, **(TABLES | COHORTS)[name]}
     start = time.perf_counter()
     with TemporaryDirectory() as directory, chdir(directory):
-        summary = evohpo.run_study("table", data=path, **options).summary
-    key, test, baseline = (
-        "rmse" if task == "regression" else "log_loss",
-        summary["test"],
-        summary["baseline"],
-    )
+        summary = evohpo.run_study("table", seed=seed, callbacks=[], **options).summary
+    seconds, objective = time.perf_counter() - start, HeartObjective(**options)
+    losses = {key: summary[key][objective.task.loss_metric] for key in ("test", "baseline")}
+    losses |= measure_peer_losses(path, name, objective)
+    texts = (f"{model} {loss:.4f}" for model, loss in losses.items())
+    print(f"  seed {seed}, {seconds:.0f} s:", *texts, summary["details"]["model"], flush=True)
+    return losses
+
+
+def measure_ratios(path, name, seeds):
+    """Of the model and of its own baseline, over the peer with the lowest mean loss."""
+    losses = pd.DataFrame([measure_losses(path, name, seed) for seed in seeds]).mean()
+    peers = losses.drop(["test", "baseline"])
+    ratios = losses[["test", "baseline"]] / peers.min()
     print(
-        f"{path.name:24}{test[key]:8.4f} against {baseline[key]:8.4f} ({baseline['name']}):",
-        f"{test[key] / baseline[key]:.3f}, slope {test.get('calibration_slope') or 0:.2f},",
-        f"{time.perf_counter() - start:.0f} s",
+        f"{name}: {ratios['test']:.3f}, baseline {ratios['baseline']:.3f}, of {peers.idxmin()}",
         flush=True,
     )
-    return test[key] / baseline[key]
+    return ratios
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=Path, help="It has NAME.tsv.gz for each table.")
-    parser.add_argument("names", nargs="*", default=list(TASKS))
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "directory", type=Path, help="It has NAME.tsv.gz or NAME.csv, at any depth."
+    )
+    parser.add_argument("names", nargs="*", default=list(TABLES | COHORTS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=100)
     arguments = parser.parse_args()
-    paths = [next(arguments.directory.resolve().glob(f"{name}.*")) for name in arguments.names]
-    ratios = [
-        measure_ratio(path, TASKS[name], arguments.seed)
-        for name, path in zip(arguments.names, paths, strict=True)
-    ]
-    print(f"geometric mean {gmean(ratios):.3f}, highest {max(ratios):.3f}")
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    table = pd.DataFrame(
+        [measure_ratios(find_table(arguments.directory, n), n, seeds) for n in arguments.names]
+    )
+    print(table.agg([gmean, "max"]).round(3))

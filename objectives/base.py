@@ -40,7 +40,7 @@ class DataSummary:
     target: str | None = None
     # By class, its number of samples.
     class_counts: dict[str, int] = field(default_factory=dict)
-    # By column: numeric, categorical, target, group, split or excluded.
+    # By column: numeric, categorical, target, time, group, split or excluded.
     roles: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class Samples:
     names: list[str]
     # A hash of each sample's contents and label, by which `predict` identifies it.
     keys: list[str]
-    # Class indices, or numbers. Only those that `is_labelled` marks are valid.
+    # Class indices, numbers, or rows of a time and a status, which are valid if `is_labelled`.
     labels: NDArray[Any]
     is_labelled: NDArray[np.bool_]
     groups: Integers
@@ -69,6 +69,8 @@ class Samples:
     # The input's own text: each sample's label, and its id and patient columns.
     label_texts: list[str] | None = None
     id_columns: dict[str, list[str]] = field(default_factory=dict)
+    # By column, an array of each sample's subgroup.
+    subgroups: dict[str, Any] = field(default_factory=dict)
 
 
 class Dataset(Protocol):

@@ -37,6 +37,8 @@ class ModelFamily:
     training_module: str | None = None
     # Every file that an objective with these arguments reads, or None if that is unknown.
     list_inputs: Callable[[Arguments], list[Path] | None] = list_data_file
+    # Arguments that `study` gives unless the user does, and that `compare` does not.
+    study_defaults: Arguments = field(default_factory=dict)
     # For a process that trains or predicts. The user's own values override only the defaults.
     environment: Mapping[str, str] = field(default_factory=dict)
     default_environment: Mapping[str, str] = field(default_factory=dict)
@@ -71,6 +73,7 @@ TABLES = ModelFamily(
     model_signature=rb"PK\x03\x04",
     input_noun="a table",
     training_module="evohpo.objectives.tabular.training",
+    study_defaults={"outer_folds": "auto"},
     environment={"KERAS_BACKEND": "tensorflow"},
     # oneDNN is slower on small networks, and its notice ignores the log level.
     default_environment={

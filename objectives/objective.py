@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import optuna
 
@@ -22,6 +22,7 @@ from evohpo.objectives.errors import InputError
 from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.assessment import Predictions
 from evohpo.objectives.evaluation.task import Predicted, Task
+from evohpo.objectives.evaluation.validation import ValidationPlan
 from evohpo.objectives.spaces import suggest_value
 
 # A re-evaluation has other initial weights and batches, on the same splits.
@@ -40,6 +41,7 @@ class Objective(ABC):
     default_pruner = "none"
     pruning_epochs: Container[int] = ()
     networks_per_trial = 1
+    plan = ValidationPlan()
     metric: str
     direction: Literal["minimize", "maximize"]
     space: Space
@@ -131,6 +133,14 @@ class Objective(ABC):
     def test(self, model: Path) -> Predictions:
         """Predict the test split with the saved `model` and with the baselines."""
 
+    def select_outer_fold(self, name: str) -> Self:
+        """This objective on the rows of one of the `plan`'s outer folds."""
+        raise NotImplementedError
+
+    def pool_outer_folds(self, model: Path, folds: Sequence[Predictions]) -> Predictions:
+        """In place of `test`, where the `plan` has outer folds."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class PredictionResult:
@@ -146,14 +156,25 @@ class PredictionResult:
     model_format: int = MODEL_FORMAT
     # Only a model of format 2 has these: by split, the hashes of the study's samples.
     sample_keys: dict[str, list[str]] = field(default_factory=dict)
+    # By name, other models' outputs for the same samples.
+    baselines: dict[str, Predicted] = field(default_factory=dict)
 
     def build_columns(self, indices: Integers) -> dict[str, list[Any]]:
         """`predicted` has one row for each of the `indices` into the samples."""
         samples = self.samples
         columns = {"sample": [samples.names[index] for index in indices]}
         columns |= self.task.build_columns(samples, indices, self.predicted, self.class_labels)
-        labels = zip(columns["label"], samples.is_labelled[indices], strict=True)
-        columns["label"] = [label if is_known else "" for label, is_known in labels]
+        is_labelled = samples.is_labelled[indices].tolist()
+        for key in self.task.label_columns:
+            labels = zip(columns[key], is_labelled, strict=True)
+            columns[key] = [label if is_known else "" for label, is_known in labels]
+        for name, baseline in self.baselines.items():
+            others = self.task.build_columns(samples, indices, baseline, self.class_labels)
+            columns |= {
+                f"{name}: {key}": cells
+                for key, cells in others.items()
+                if key not in self.task.label_columns
+            }
         for name, cells in samples.id_columns.items():
             columns[f"input {name}" if name in columns else name] = [cells[i] for i in indices]
         return columns
@@ -173,6 +194,7 @@ class SavedModel(ABC):
         group: str | None = None,
         device: str = "auto",
         private_record: dict[str, Any] | None = None,
+        subgroup: Sequence[str] = (),
     ) -> PredictionResult:
         """Apply the model to `data`, and read its labels if it has any."""
 

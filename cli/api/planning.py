@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evohpo.cli.common.events import Callback
+from evohpo.cli.common.files import hash_json
 from evohpo.cli.common.key_values import read_key_values
 from evohpo.cli.common.option_fields import get_flag, get_spec
 from evohpo.cli.common.options import CommandOptions, RunOptions, StudyOptions
@@ -19,7 +20,6 @@ from evohpo.cli.problems.command.sweep_file import is_sweep
 from evohpo.cli.problems.file_function import FileFunctionProblem
 from evohpo.cli.problems.protocol import ProblemSource
 from evohpo.cli.studies.database import Database
-from evohpo.cli.studies.finished_run import hash_json
 from evohpo.cli.studies.search import SamplerVariant, StudyRequest
 from evohpo.objectives.errors import InputError
 from evohpo.objectives.families import get_family, list_objective_names
@@ -146,8 +146,10 @@ def _build_problem_source(options: RunOptions) -> ProblemSource:
 def _build_built_in_source(name: str, options: RunOptions) -> ProblemSource:
     _refuse_given(options, [*COMMAND_OPTION_NAMES, "objective_option"], name)
     family = get_family(name)
+    defaults = family.study_defaults if isinstance(options, StudyOptions) else {}
+    arguments = {**defaults, **options.objective_arguments}
     return ProblemSource(
-        load=partial(BuiltInProblem, family, name, options.objective_arguments, options.space),
+        load=partial(BuiltInProblem, family, name, arguments, options.space),
         environment=family.build_environment(),
         preload_module=family.training_module,
         needs_clean_exit=False,

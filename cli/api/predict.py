@@ -1,6 +1,7 @@
 """Applying a study's saved model to new data."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from evohpo.cli.common.files import write_atomic
 from evohpo.cli.common.options import PredictOptions
 from evohpo.cli.studies.results import SPLITS_FILE, apply_hash_key, format_predictions
 from evohpo.objectives.base import Scores
+from evohpo.objectives.errors import InputError
+from evohpo.objectives.evaluation.assessment import score_subgroups
 from evohpo.objectives.objective import PredictionResult
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ class StudyPrediction:
     # Of the labelled samples that the model did not train on, if there are any.
     metrics: Scores | None
     messages: list[str]
+    subgroups: dict[str, dict[str, Scores]] = field(default_factory=dict)
+    plots: dict[str, Any] = field(default_factory=dict)
 
     def to_csv(self) -> str:
         return format_predictions(self.result, np.arange(len(self.result.samples.names)))
@@ -35,9 +40,14 @@ class StudyPrediction:
         import pandas as pd
 
         columns = self.result.build_columns(np.arange(len(self.result.samples.names)))
-        names, _ = columns.pop("sample"), columns.pop("label")
+        names = columns.pop("sample")
         frame = pd.DataFrame(columns, index=names if index is None else index)
-        frame.attrs = {"metrics": self.metrics, "messages": self.messages}
+        frame = frame.drop(columns=list(self.result.task.label_columns))
+        frame.attrs = {
+            "metrics": self.metrics,
+            "messages": self.messages,
+            "subgroups": self.subgroups,
+        }
         return frame
 
 
@@ -45,18 +55,50 @@ class StudyPrediction:
 def predict(options: PredictOptions) -> StudyPrediction:
     data = Path(options.data)
     model = find_model(options, options.output, [data])
-    prediction = predict_with_model(model, data, options.target, options.group, options.device)
-    if options.output:
+    prediction = predict_with_model(
+        model, data, options.target, options.group, options.device, options.subgroup or []
+    )
+    if options.output and options.output.suffix.lower() == ".html":
+        _write_validation_page(prediction, options.output)
+    elif options.output:
         write_atomic(options.output, prediction.to_csv())
     return prediction
 
 
+def _write_validation_page(prediction: StudyPrediction, path: Path) -> None:
+    from evohpo.cli.reporting.validation_page import write_validation_page  # Jinja is slow.
+
+    if not prediction.metrics:
+        raise InputError(
+            " ".join(
+                [f"{path} would show scores, but no sample can be scored.", *prediction.messages]
+            )
+        )
+    scores = prediction.metrics, prediction.subgroups, prediction.plots
+    write_validation_page(path, prediction.result.task, *scores, prediction.messages)
+
+
 def predict_with_model(
-    model: ModelFile, data: Any, target: str | None, group: str | None, device: str
+    model: ModelFile,
+    data: Any,
+    target: str | None,
+    group: str | None,
+    device: str,
+    subgroup: Sequence[str],
 ) -> StudyPrediction:
-    result = model.open().predict(data, target, group, device, model.private_record)
-    metrics, messages = _score_unseen_samples(result, model)
-    return StudyPrediction(model.study_name, result, metrics, result.notes + messages)
+    result = model.open().predict(data, target, group, device, model.private_record, subgroup)
+    task, samples = result.task, result.samples
+    indices, groups, messages = _select_scored_samples(result, model)
+    prediction = StudyPrediction(model.study_name, result, None, result.notes + messages)
+    if not len(indices):
+        return prediction
+    labels, predicted = samples.labels[indices], result.predicted.select_rows(indices)
+    return replace(
+        prediction,
+        metrics=task.compute_metrics(labels, predicted, groups),
+        subgroups=score_subgroups(task, samples, indices, predicted, groups),
+        plots=task.build_plots(labels, {"model": predicted.outputs}),
+    )
 
 
 def _read_members(result: PredictionResult, model: ModelFile) -> "tuple[pd.DataFrame, list[str]]":
@@ -82,14 +124,15 @@ def _read_members(result: PredictionResult, model: ModelFile) -> "tuple[pd.DataF
     return members, []
 
 
-def _score_unseen_samples(
+def _select_scored_samples(
     result: PredictionResult, model: ModelFile
-) -> tuple[Scores | None, list[str]]:
+) -> tuple[Any, Any, list[str]]:
+    """Return the indices of the labelled samples that are new, their groups, and messages."""
     # This needs an extra, which the objective has already required.
     from evohpo.objectives.evaluation.overlap import lacks_patient_ids, select_unseen_samples
 
     if not result.samples.is_labelled.any():
-        return None, []
+        return [], [], []
     members, messages = _read_members(result, model)
     samples = apply_hash_key(result.samples, model.hash_key) if model.hash_key else result.samples
     indices, groups = select_unseen_samples(members, samples)
@@ -103,7 +146,4 @@ def _score_unseen_samples(
         reason += " If equal ids are different people, give --group none."
     unscored_count = samples.is_labelled.sum() - len(indices)
     messages += [f"{unscored_count} samples are not scored: {reason}"] if unscored_count else []
-    if not len(indices):
-        return None, messages
-    predicted = result.predicted._replace(outputs=result.predicted.outputs[indices])
-    return result.task.compute_metrics(samples.labels[indices], predicted, groups), messages
+    return indices, groups, messages

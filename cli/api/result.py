@@ -1,5 +1,6 @@
 """A stored study's result, with its model and its report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -76,15 +77,18 @@ class StudyResult:
         target: str | None = None,
         group: str | None = None,
         device: str = "auto",
+        subgroup: str | Sequence[str] = (),
     ) -> "pd.DataFrame":
         """Return the `predicted` class or number, and any probabilities, for each sample.
 
         `data` is a DataFrame, whose index the result keeps, or a path. The result's
         `attrs["metrics"]` are those of the labelled samples that the model did not train on, and
-        `attrs["messages"]` say what was left out.
+        `attrs["messages"]` say what was left out. `attrs["subgroups"]` has the scores for each
+        value of the `subgroup` columns.
         """
         model = ModelFile.from_study(self.study, self.database)
-        prediction = predict_with_model(model, data, target, group, device)
+        columns = [subgroup] if isinstance(subgroup, str) else subgroup
+        prediction = predict_with_model(model, data, target, group, device, columns)
         return prediction.to_frame(None if isinstance(data, str | Path) else data.index)
 
     @convert_storage_errors()

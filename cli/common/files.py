@@ -117,3 +117,7 @@ def _drop_nulls(value: Any) -> Any:
             k: v if k == "params" else _drop_nulls(v) for k, v in value.items() if v is not None
         }
     return value
+
+
+def hash_json(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

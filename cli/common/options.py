@@ -44,6 +44,9 @@ class StoredStudyOptions(StorageOptions):
 class ColumnOptions(Options):
     target: str | None = declare_objective_option("The column to predict.", metavar="COLUMN")
     group: str | None = declare_objective_option("The column of patients.", metavar="COLUMN|none")
+    subgroup: list[str] | None = declare_objective_option(
+        "Tables: also score each of its values. Repeatable.", metavar="COLUMN"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,24 @@ class DataOptions(ColumnOptions):
     )
     task: str | None = declare_objective_option(
         "Tables: the kind of target.", metavar="binary|multiclass|regression"
+    )
+    time: str | None = declare_objective_option(
+        "Tables: the follow-up time, at which --target is the status.", metavar="COLUMN"
+    )
+    horizon: float | None = declare_objective_option(
+        "Tables: predict the risk by this time. Default: the median follow-up.", metavar="TIME"
+    )
+    outer_folds: int | None = declare_objective_option(
+        "Tables: nested validation, or 0 for one test split. Default: 5 if events are few.",
+        metavar="K",
+        minimum=0,
+        maximum=100,
+    )
+    holdout_by: str | None = declare_objective_option(
+        "Tables: leave out each site in turn.", metavar="COLUMN"
+    )
+    test_after: str | None = declare_objective_option(
+        "Tables: test on the rows from this date or number on.", metavar="COLUMN=VALUE"
     )
     decision_threshold: str | None = declare_objective_option(
         "A probability, or as in sensitivity=0.9. Default: balanced.", metavar="RULE"
@@ -302,7 +323,9 @@ class PredictOptions(ColumnOptions, ModelOptions):
     data: str = declare_required_option(
         "A table, an image, or a directory of images.", metavar="PATH"
     )
-    output: Path | None = declare_option("The CSV file. Default: standard output.")
+    output: Path | None = declare_option(
+        "A CSV file of the predictions, or an .html page of their scores and plots."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
+WORKER_BYTES = 1_500_000_000
 
 
 class Slots(NamedTuple):
@@ -91,3 +92,9 @@ def _list_cores() -> list[int]:
     if hasattr(process, "cpu_affinity"):
         return list(process.cpu_affinity())
     return list(range(psutil.cpu_count()))
+
+
+def count_default_workers(task_count: int) -> int:
+    """One for each core, as far as the free memory holds a framework for each."""
+    affordable_count = psutil.virtual_memory().available // WORKER_BYTES
+    return int(max(1, min(task_count, len(_list_cores()), affordable_count)))

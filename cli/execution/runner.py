@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from concurrent.futures import as_completed
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from evohpo.cli.execution.dispatcher import Dispatcher
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, Pool
 from evohpo.cli.execution.local_pool import LocalPool
 from evohpo.cli.execution.recovery import TrialRecovery
+from evohpo.cli.execution.resources import count_default_workers
 from evohpo.cli.execution.stopping import Budget
 from evohpo.cli.execution.worker import Worker
 from evohpo.cli.problems.protocol import ProblemSource
@@ -28,6 +30,7 @@ from evohpo.cli.studies.diagnostics import describe_warm_start, find_ineffective
 from evohpo.cli.studies.inputs import StudyInputs
 from evohpo.cli.studies.known_params import load_warm_start
 from evohpo.cli.studies.lifecycle import find_renamed_study, open_study
+from evohpo.cli.studies.outer_results import list_fold_files, read_fold
 from evohpo.cli.studies.progress import TrialCounts, get_trial_times
 from evohpo.cli.studies.records import require_settings, update_settings
 from evohpo.cli.studies.results import (
@@ -174,6 +177,9 @@ class Runner:
         if is_timeout_total and timeout is not None:
             elapsed_seconds = max((end for _, _, end in get_trial_times(study)), default=0)
             timeout = max(timeout - elapsed_seconds, 0)
+        if timeout and (fold_count := len(self._outer_folds)):
+            # Each outer fold repeats as many trials.
+            timeout /= 1 + math.ceil(fold_count / self._count_fold_workers(fold_count))
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         budget = replace(
             self.budget, timeout=timeout, cost_limit=search.sampler_settings.get("cost_budget")
@@ -195,9 +201,45 @@ class Runner:
         remove_partial_results(study, self.database)
         number = select_trial_to_fit(study, problem.model_trainer, self.database)
         if number is not None:
+            self._run_outer_folds(study, search)
             # The model belongs on this machine, wherever the trials ran.
             future = self._local_pool.submit(Worker.save_model, study.study_name, number)
             _check_results([self._local_pool.get_result(future)])
+
+    @property
+    def _outer_folds(self) -> list[str]:
+        trainer = self.problem.model_trainer
+        return list(trainer.plan.outer_folds) if trainer else []
+
+    def _count_fold_workers(self, fold_count: int) -> int:
+        given_count = None if self._workers.scheduler else self._workers.number
+        return min(given_count or count_default_workers(fold_count), fold_count)
+
+    def _run_outer_folds(self, study: optuna.Study, search: SearchSettings) -> None:
+        """On this machine, like the final model."""
+        assert self.problem.model_trainer
+        directory = get_study_directory(study, self.database)
+        paths = list_fold_files(study, self.problem.model_trainer, directory)
+        if not (pending := {name: path for name, path in paths.items() if not read_fold(path)}):
+            return
+        trial_count, done_count = TrialCounts(study).finished_count, len(paths) - len(pending)
+        self._emit(
+            Message(f"Outer folds, of {trial_count} trials each: {done_count} of {len(paths)} done")
+        )
+        with ExitStack() as resources:
+            pool, size = self._local_pool, self._count_fold_workers(len(pending))
+            if size > pool.size:
+                job = replace(
+                    self._job, problem=self.problem, is_on_cluster=False, gpus_per_trial=None
+                )
+                pool = resources.enter_context(closing(LocalPool(job, size)))
+            futures = [
+                pool.submit(Worker.run_outer_fold, name, search, trial_count, path)
+                for name, path in pending.items()
+            ]
+            for count, future in enumerate(as_completed(futures), start=done_count + 1):
+                _check_results([pool.get_result(future)])
+                self._emit(Message(f"outer fold {count}/{len(paths)}"))
 
     def _run_trials(self, study: optuna.Study, search: SearchSettings, budget: Budget) -> str:
         """Return why the study stopped."""

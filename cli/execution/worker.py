@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -15,6 +16,7 @@ from optuna.trial import TrialState
 
 from evohpo.cli.common.errors import STORAGE_EXCEPTIONS, format_expected_error
 from evohpo.cli.execution.job import CallResult, CallStatus, Job, WorkerMethod
+from evohpo.cli.execution.outer_fold import evaluate_outer_fold
 from evohpo.cli.execution.worker_trial import WorkerStudy, WorkerTrial, convert_to_scores
 from evohpo.cli.problems.tracebacks import (
     TrialError,
@@ -26,6 +28,7 @@ from evohpo.cli.studies import optuna_private
 from evohpo.cli.studies.database import cache_trials, silence_optuna
 from evohpo.cli.studies.failures import ERROR_KEY, TRACEBACK_KEY
 from evohpo.cli.studies.optuna_private.buffered_storage import BufferedStorage
+from evohpo.cli.studies.outer_results import write_fold
 from evohpo.cli.studies.results import get_study_directory, save_final_model
 from evohpo.cli.studies.search import SearchSettings
 from evohpo.objectives.errors import InputError
@@ -89,6 +92,14 @@ class Worker:
         if study is None or study.study_name != study_name:
             study = optuna.load_study(study_name=study_name, storage=self._storage)
         save_final_model(study, number, self._problem.model_trainer, self._job.database)
+        return CallResult(CallStatus.SUCCEEDED)
+
+    def run_outer_fold(
+        self, name: str, search: SearchSettings, trial_count: int, path: Path
+    ) -> CallResult:
+        assert self._problem.model_trainer
+        objective = self._problem.model_trainer.select_outer_fold(name)
+        write_fold(path, evaluate_outer_fold(objective, search, trial_count))
         return CallResult(CallStatus.SUCCEEDED)
 
     def _evaluate(self, trial: optuna.Trial) -> tuple[TrialState, list[float] | None, CallResult]:

@@ -64,9 +64,17 @@ def describe_data(data: DataSummary, model: TestedModel | None) -> str:
             f"{text} {test_count:,} of them both chose the model and scored it, so the scores are "
             "optimistically biased."
         )
+    if model.has_outer_folds:
+        unit = "site" if "sites" in model.result.test else "fold"
+        return (
+            f"{text} The whole procedure, from the search to the calibration, was repeated without "
+            f"each {unit} in turn, and scored on that {unit}. The saved model is the same "
+            "procedure on all samples."
+        )
+    order = ", the latest" * (model.result.test["method"] == "temporal")
     return (
         f"{text} {data.rows - test_count:,} served to train and tune. The other "
-        f"{test_count:,}, the test split, were set aside and only score the finished model."
+        f"{test_count:,}{order}, the test split, were set aside and only score the finished model."
     )
 
 
@@ -120,6 +128,13 @@ def _list_method_sentences(summary: StudySummary, settings: StudySettings) -> It
             yield f"The decision threshold, {threshold:.3g}, was set without the test split."
         yield f"It was compared with {result.baseline['name']}, fitted without the test split."
         split = "test" if result.test["sealed"] else "validation"
-        yield f"The {split} split was scored {format_count(result.looks, 'time')}."
+        subject = "Each sample" if model.has_outer_folds else f"The {split} split"
+        yield f"{subject} was scored {format_count(result.looks, 'time')}."
+        if span := result.test.get("integration_range"):
+            yield (
+                f"The AUC, the Brier score and the calibration are at time "
+                f"{result.test['horizon']:g}, and the Brier score is integrated from {span[0]:g} to "
+                f"{span[1]:g}. Each is weighted by the inverse probability of censoring."
+            )
         yield f"Intervals are 95%{', and count groups, not samples' if is_grouped else ''}."
     yield f"Software: {', '.join(map(' '.join, settings.versions.items()))}."

@@ -19,6 +19,12 @@ METRICS = {
     "rmse": Metric("RMSE", "the typical error, in the target's unit", "lower"),
     "mae": Metric("MAE", "the mean absolute error", "lower"),
     "r2": Metric("R²", "the share of the target's variance that is explained"),
+    "c_index": Metric(
+        "C-index", "how often the earlier event has the higher risk, by Uno's method; chance is 0.5"
+    ),
+    "integrated_brier_score": Metric(
+        "integrated Brier score", "the squared error of the risks, averaged over time", "lower"
+    ),
     "accuracy": Metric("accuracy", "the share of samples that are classified correctly"),
     "balanced_accuracy": Metric("balanced accuracy", "accuracy, with every class counting equally"),
     "sensitivity": Metric("sensitivity", "the share of events that are found"),
@@ -42,7 +48,9 @@ METRICS = {
 }
 DIFFERENCE_FORMATS = {
     "accuracy": ("accuracy", "+.3f"),
+    "c_index": ("C-index", "+.3f"),
     "auc": ("AUC", "+.3f"),
+    "integrated_brier_score": ("integrated Brier score", "+.4f"),
     "log_loss": ("log-loss", "+.3f"),
     "squared_error": ("squared error", "+.3g"),
 }
@@ -61,6 +69,12 @@ VERDICTS = {
         "{baseline}."
     ),
 }
+TEST_NAMES = {
+    "holdout": "Test split",
+    "temporal": "Later rows",
+    "nested": "Nested cross-validation",
+    "by_group": "Each site left out in turn",
+}
 TUNING_VERDICTS = {
     "better": "The search beat the same recipe untuned",
     "worse": "The search did worse than the same recipe untuned",
@@ -70,9 +84,11 @@ TUNING_VERDICTS = {
 
 def format_test_title(model: TestedModel) -> str:
     test = model.result.test
-    split = "Test split" if test["sealed"] else "Validation split, which also chose the model"
+    split = "Validation split, which also chose the model"
+    split = TEST_NAMES[test["method"]] if test["sealed"] else split
+    split += "" if model.has_outer_folds else f", trial {model.result.trial}"
     facts = [f"{test['rows']} samples", *model.task.list_test_facts(test)]
-    return f"{split}, trial {model.result.trial}: {', '.join(facts)}"
+    return f"{split}: {', '.join(facts)}"
 
 
 def format_main_scores(task: Task, scores: Scores) -> str:
@@ -106,6 +122,46 @@ def build_class_table(test: Scores, names: list[str]) -> TextTable:
     return [["class", "samples", *(METRICS[key].label for key in keys)], *rows]
 
 
+def build_breakdowns(
+    task: Task, scores: Scores, subgroups: dict[str, dict[str, Scores]]
+) -> dict[str, TextTable]:
+    """By title, the tables of the sites and of each column's subgroups."""
+    keys = task.subgroup_metrics
+
+    def build_table(title: str, levels: dict[str, Scores]) -> TextTable:
+        counts = [key for key in ("rows", "events") if any(s[key] for s in levels.values())]
+        rows = [
+            [
+                name,
+                *("-" if s[k] is None else str(s[k]) for k in counts),
+                *(format_metric(s, k) for k in keys),
+            ]
+            for name, s in levels.items()
+        ]
+        return [[title, *counts, *(METRICS[key].label for key in keys)], *rows]
+
+    tables = {f"By {name}:": build_table(name, levels) for name, levels in subgroups.items()}
+    if "sites" in scores:
+        table, spread = build_table("site", scores["sites"]), scores["site_spread"]
+        padding = [""] * (len(table[0]) - len(keys) - 1)
+        for statistic in ("lowest", "median", "highest"):
+            values = {key: entry[statistic] for key, entry in spread.items()}
+            table.append([statistic, *padding, *(format_metric(values, key) for key in keys)])
+        return {"By site:": table} | tables
+    return tables
+
+
+def build_effect_tables(model: TestedModel, row_limit: int) -> dict[str, TextTable]:
+    """By title, the table of a linear model's terms, if that is the whole model."""
+    if not (effects := model.result.details.get("effects")):
+        return {}
+    name, shown = model.task.effect_name, effects[:row_limit]
+    header = [name] if len(effects[0]["effects"]) == 1 else model.data.classes
+    rows = [[e["term"], f"{e['per']:g}", *(f"{v:.3g}" for v in e["effects"])] for e in shown]
+    part = f", the strongest {len(shown)} of {len(effects)}" * (len(shown) < len(effects))
+    return {f"The saved model is linear. Its {name}s{part}:": [["term", "per", *header], *rows]}
+
+
 def format_metric(metrics: Scores, key: str) -> str:
     if metrics.get(key) is None:
         return "-"
@@ -126,7 +182,7 @@ def format_verdict(model: TestedModel) -> list[str]:
             constant=constant,
         ),
     ]
-    if scores := result.other_baselines.get(constant):
+    if (scores := result.other_baselines.get(constant)) and scores[loss_key] is not None:
         lines.append(
             f"The {constant} alone has a test {METRICS[loss_key].label} of {scores[loss_key]:.4g}."
         )
@@ -148,11 +204,16 @@ def format_verdict(model: TestedModel) -> list[str]:
 
 
 def format_sample_size_warning(task: Task, scores: Scores) -> list[str]:
-    if not scores.get("has_too_few_events"):
-        return []
-    return [
-        f"{task.describe_sample_size(scores['smallest_class'])}: too few events to conclude much."
-    ]
+    lines = []
+    if "horizon" in scores and "brier_score" not in scores:
+        lines.append(
+            f"No scored sample was followed to the horizon, {scores['horizon']:g}, so there are no "
+            "scores at that time. A study's --horizon sets it."
+        )
+    if scores.get("has_too_few_events"):
+        size = task.describe_sample_size(scores["smallest_class"])
+        lines.append(f"{size}: too few events to conclude much.")
+    return lines
 
 
 def _format_differences(difference: Scores) -> str:

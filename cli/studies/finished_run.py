@@ -1,13 +1,11 @@
 """Recognising a repeat of a finished run without loading its data or its framework."""
 
-import hashlib
-import json
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
 
 import optuna
 
+from evohpo.cli.common.files import hash_json
 from evohpo.cli.studies.database import Database
 from evohpo.cli.studies.records import (
     RESULT_KEY,
@@ -44,7 +42,3 @@ def _hash_state(study: optuna.Study) -> str:
     settings = replace(require_settings(study), finished_run=None).to_json()
     states = [trial.state for trial in study.get_trials(deepcopy=False)]
     return hash_json(study.study_name, settings, study.user_attrs.get(RESULT_KEY), states)
-
-
-def hash_json(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

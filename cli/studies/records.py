@@ -111,6 +111,8 @@ class StoredResult:
     difference: Scores
     details: Json = field(default_factory=dict)
     plots: Json = field(default_factory=dict)
+    # By column and by level.
+    subgroups: dict[str, dict[str, Scores]] = field(default_factory=dict)
     # By file name. Without them, a file is checked by its structure.
     checksums: dict[str, str] = field(default_factory=dict)
     final_settings: Json = field(default_factory=dict)
@@ -202,6 +204,7 @@ def _migrate_result(record: Json) -> Json:
     difference = record["difference"]
     loss_key = "log_loss" if "log_loss" in difference else "squared_error"
     record = record | {
+        "test": record["test"] | {"method": "holdout"},
         "difference": difference | {"metric": loss_key},
         "plots": {key: record[key] for key in ("roc", "scatter") if key in record},
         "selection": "best score" if version == 1 else "model",

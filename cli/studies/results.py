@@ -15,6 +15,7 @@ from filelock import FileLock
 from evohpo.cli.common.files import PARTIAL_PREFIX, format_csv, hash_file, slugify, write_atomic
 from evohpo.cli.problems.command.evaluation import CHECKPOINT_NAME
 from evohpo.cli.studies.database import Database
+from evohpo.cli.studies.outer_results import list_fold_files, read_fold
 from evohpo.cli.studies.records import (
     StoredResult,
     read_result,
@@ -29,8 +30,7 @@ from evohpo.cli.studies.selection import (
 )
 from evohpo.objectives.base import Integers, Samples
 from evohpo.objectives.errors import InputError
-from evohpo.objectives.evaluation.assessment import assess_predictions
-from evohpo.objectives.evaluation.task import Predicted
+from evohpo.objectives.evaluation.assessment import Predictions, assess_predictions
 from evohpo.objectives.families import get_family
 from evohpo.objectives.objective import Objective, PredictionResult
 from evosampler import is_interrupted
@@ -116,6 +116,25 @@ def get_study_directory(study: optuna.Study, database: Database) -> Path:
     )
 
 
+def fit_trial_model(
+    study: optuna.Study, number: int, objective: Objective, directory: Path
+) -> Path:
+    best = study.get_trials(deepcopy=False)[number]
+    others = [get_params(trial) for trial in rank_trials(study) if trial.params != best.params]
+    ensemble_candidates = others[: objective.ensemble_candidate_count]
+    return objective.fit_final(get_params(best), directory, ensemble_candidates)
+
+
+def _test_model(
+    study: optuna.Study, objective: Objective, model: Path, directory: Path
+) -> Predictions:
+    if not (paths := list_fold_files(study, objective, directory).values()):
+        return objective.test(model)
+    if len(folds := list(filter(None, map(read_fold, paths)))) < len(paths):
+        raise InputError("The study has changed during its outer folds. Run the command again.")
+    return objective.pool_outer_folds(model, folds)
+
+
 def save_final_model(
     study: optuna.Study, number: int, objective: Objective, database: Database
 ) -> None:
@@ -127,16 +146,19 @@ def save_final_model(
     trial_directory = study_directory / f"trial-{best.number}"
     dataset, task = objective.dataset, objective.task
     samples = dataset.samples
-    others = [get_params(trial) for trial in rank_trials(study) if trial.params != best.params]
-    ensemble_candidates = others[: objective.ensemble_candidate_count]
     with (
         FileLock(study_directory / LOCK_FILE),
         TemporaryDirectory(dir=study_directory, prefix=PARTIAL_PREFIX) as partial_directory,
     ):
-        model = objective.fit_final(get_params(best), Path(partial_directory), ensemble_candidates)
-        predictions = objective.test(model)
-        predicted = Predicted(predictions.model, predictions.threshold)
-        table = PredictionResult(task, samples, predicted, dataset.class_labels)
+        model = fit_trial_model(study, number, objective, Path(partial_directory))
+        predictions = _test_model(study, objective, model, study_directory)
+        table = PredictionResult(
+            task,
+            samples,
+            predictions.predicted,
+            dataset.class_labels,
+            baselines=predictions.baselines,
+        )
         predictions_text = format_predictions(table, predictions.rows)
         write_atomic(model.with_name(PREDICTIONS_FILE), predictions_text)
         hash_key = secrets.token_hex(16)
@@ -161,7 +183,7 @@ def save_final_model(
             split_sizes={name: len(rows) for name, rows in objective.split_indices.items()},
             private_record=dataset.private_record,
             hash_key=hash_key,
-            **vars(assess_predictions(task, samples, predictions)),
+            **vars(assess_predictions(task, samples, predictions, objective.plan.method)),
         )
         write_result(study, result)
 

@@ -26,7 +26,16 @@ from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.task import Task
 from evosampler.analysis import BASELINE_KEY, Gain
 
-RESULT_KEYS = ("device", "looks", "test", "baseline", "other_baselines", "difference", "details")
+RESULT_KEYS = (
+    "device",
+    "looks",
+    "test",
+    "baseline",
+    "other_baselines",
+    "difference",
+    "details",
+    "subgroups",
+)
 
 
 class ScoredTrial(NamedTuple):
@@ -42,6 +51,10 @@ class TestedModel:
     data: DataSummary
     # As it is shown to the user.
     path: str
+
+    @property
+    def has_outer_folds(self) -> bool:
+        return self.result.test["method"] in ("nested", "by_group")
 
     @property
     def task(self) -> Task:

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evohpo.cli.reporting.scores import (
+    build_breakdowns,
+    build_effect_tables,
     build_metrics_table,
     build_test_table,
     format_sample_size_warning,
@@ -11,6 +13,7 @@ from evohpo.cli.reporting.scores import (
     format_verdict,
 )
 from evohpo.cli.reporting.summary import (
+    TextTable,
     format_diagnostics,
     format_failures,
     format_headline,
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from evohpo.cli.api.result import StudyResult
     from evohpo.cli.reporting.comparison import Comparison
 
+MAX_PRINTED_EFFECTS = 10
+
 
 def print_study_result(result: "StudyResult", as_json: bool) -> None:
     if as_json:
@@ -37,8 +42,16 @@ def print_study_result(result: "StudyResult", as_json: bool) -> None:
     lines = format_headline(summary) + format_failures(summary) + format_diagnostics(summary)
     if model := summary.model:
         lines += [format_test_title(model), *render_table(build_test_table(model))]
+        lines += _render_tables(
+            build_breakdowns(model.task, model.result.test, model.result.subgroups)
+        )
+        lines += _render_tables(build_effect_tables(model, MAX_PRINTED_EFFECTS))
         lines += [*format_verdict(model), f"Model, trained on {model.result.device}: {model.path}"]
     print_result("\n".join(lines))
+
+
+def _render_tables(tables: dict[str, TextTable]) -> list[str]:
+    return [line for title, table in tables.items() for line in [title, *render_table(table)]]
 
 
 def print_next_commands(result: "StudyResult") -> None:
@@ -72,18 +85,14 @@ def print_prediction(prediction: "StudyPrediction", includes_csv: bool, as_json:
     metrics = prediction.metrics
     if as_json:
         row_count = len(prediction.result.samples.names)
-        print_json({"study": prediction.study_name, "rows": row_count, "scores": metrics})
+        document = {"study": prediction.study_name, "rows": row_count, "scores": metrics}
+        print_json(document | {"subgroups": prediction.subgroups, "plots": prediction.plots})
         return
     if includes_csv:
         print_result(prediction.to_csv(), end="")
     if metrics:
-        table = render_table(build_metrics_table({"model": metrics}))
-        print_message(
-            "\n".join(
-                [
-                    f"Scores on {metrics['rows']} samples:",
-                    *table,
-                    *format_sample_size_warning(prediction.result.task, metrics),
-                ]
-            )
-        )
+        task = prediction.result.task
+        lines = [f"Scores on {metrics['rows']} samples:"]
+        lines += render_table(build_metrics_table({"model": metrics}))
+        lines += _render_tables(build_breakdowns(task, metrics, prediction.subgroups))
+        print_message("\n".join([*lines, *format_sample_size_warning(task, metrics)]))

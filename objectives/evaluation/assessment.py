@@ -12,6 +12,8 @@ from evohpo.objectives.evaluation.task import Predicted, Task
 # The baseline would do as well if the model's gain is at most this fraction of the baseline's
 # loss, and at most this much AUC, at the interval's extreme bound.
 MAX_EQUIVALENT_LOSS_FRACTION, MAX_EQUIVALENT_AUC = 0.05, 0.02
+# The scores of fewer patients would say nothing of the model, and much of those patients.
+MIN_LEVEL_SIZE = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Predictions:
     is_test_split: bool = True
     # The model family's own JSON, for the report.
     details: dict[str, Any] = field(default_factory=dict)
+    row_thresholds: Any = None
+    # Under validation by group, each row's site.
+    sites: Any = None
+
+    @property
+    def predicted(self) -> Predicted:
+        return Predicted(self.model, self.threshold, self.row_thresholds)
 
 
 @dataclass(frozen=True)
@@ -40,11 +49,14 @@ class Assessment:
     difference: Scores
     details: dict[str, Any]
     plots: dict[str, Any]
+    subgroups: dict[str, dict[str, Scores]]
 
 
-def assess_predictions(task: Task, samples: Samples, predictions: Predictions) -> Assessment:
+def assess_predictions(
+    task: Task, samples: Samples, predictions: Predictions, method: str = "holdout"
+) -> Assessment:
     labels, groups = samples.labels[predictions.rows], samples.groups[predictions.rows]
-    model = Predicted(predictions.model, predictions.threshold)
+    model = predictions.predicted
     constant, baselines = Predicted(predictions.constant), predictions.baselines
 
     def compute_scores(predicted: Predicted) -> Scores:
@@ -56,14 +68,54 @@ def assess_predictions(task: Task, samples: Samples, predictions: Predictions) -
     baseline = baselines[name]
     pairs = [(model, baseline), (model, constant), (baseline, constant)]
     differences = [compare_predictions(task, labels, *pair, groups) for pair in pairs]
+    test = {"sealed": predictions.is_test_split, "method": method, **compute_scores(model)}
+    if predictions.sites is not None:
+        test["sites"] = _score_levels(task, labels, model, groups, predictions.sites)
+        test["site_spread"] = _summarize_spread(task, list(test["sites"].values()))
     return Assessment(
-        test={"sealed": predictions.is_test_split, **compute_scores(model)},
+        test=test,
+        subgroups=score_subgroups(task, samples, predictions.rows, model, groups),
         baseline={"name": name, **compute_scores(baseline)},
         other_baselines={n: compute_scores(other) for n, other in others.items()},
         difference=_decide_verdict(task.loss_difference, *differences),
         details=predictions.details,
         plots=task.build_plots(labels, {"model": model.outputs, name: baseline.outputs}),
     )
+
+
+def score_subgroups(
+    task: Task, samples: Samples, rows: Integers, predicted: Predicted, groups: Integers
+) -> dict[str, dict[str, Scores]]:
+    """By column and by level. `predicted` and `groups` are those of the `rows`."""
+    return {
+        column: _score_levels(task, samples.labels[rows], predicted, groups, levels[rows])
+        for column, levels in samples.subgroups.items()
+    }
+
+
+def _score_levels(
+    task: Task, labels: Any, predicted: Predicted, groups: Integers, levels: Any
+) -> dict[str, Scores]:
+    keys = ["rows", "events", *task.subgroup_metrics]
+    keys += [f"{metric}_interval" for metric in task.subgroup_metrics]
+    results = {}
+    for level in sorted(set(levels)):
+        rows = levels == level
+        scores = {"rows": int(rows.sum())}
+        if len(np.unique(groups[rows])) >= MIN_LEVEL_SIZE:
+            scores = task.compute_metrics(labels[rows], predicted.select_rows(rows), groups[rows])
+        results[level] = {key: scores.get(key) for key in keys}
+    return results
+
+
+def _summarize_spread(task: Task, sites: list[Scores]) -> Scores:
+    """Of each metric, over the sites where it is defined."""
+    spread = {}
+    for key in task.subgroup_metrics:
+        if values := [site[key] for site in sites if site[key] is not None]:
+            lowest, median, highest = np.quantile(values, [0, 0.5, 1]).tolist()
+            spread[key] = {"lowest": lowest, "median": median, "highest": highest}
+    return spread
 
 
 def compare_predictions(

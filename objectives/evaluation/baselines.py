@@ -18,7 +18,7 @@ from evohpo.objectives.evaluation.thresholds import ThresholdRule
 INVERSE_PENALTIES = np.logspace(-3.5, 3, 14)
 # A path of penalties ends after this many steps without a relative decrease of this size.
 MAX_STAGNATION_STEPS, MIN_LOSS_DECREASE = 3, 1e-4
-# The L1 solvers are slow on more values than this.
+# The L1 solvers are slow on more values than this, but a wide table needs them.
 MAX_L1_VALUES = 2_000_000
 
 
@@ -72,7 +72,8 @@ def fit_linear_baseline(
     setup: BaselineSetup, features: Any, may_be_sparse: bool = True
 ) -> Predicted:
     """`features` are scaled. The penalty, L2 or L1, is that with the lowest held-out loss."""
-    has_l1 = may_be_sparse and setup.task.supports_lasso and features.size <= MAX_L1_VALUES
+    is_affordable = features.size <= MAX_L1_VALUES or features.shape[1] > len(features)
+    has_l1 = may_be_sparse and setup.task.supports_lasso and is_affordable
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         candidates = [
             _select_from_path(setup, _generate_linear_path(setup, features, is_l1))

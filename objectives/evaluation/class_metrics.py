@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evohpo.objectives.base import Integers, Probabilities, Scores
-from evohpo.objectives.evaluation.calibration import compute_intercept
+from evohpo.objectives.evaluation.calibration import estimate_intercept
 from evohpo.objectives.evaluation.intervals import (
     estimate_auc,
     estimate_proportion,
@@ -72,7 +72,7 @@ def score_class(
     }
     scores: Scores = {
         "events": int(is_event.sum()),
-        "calibration_intercept": compute_intercept(is_event, probabilities[:, label]),
+        **estimate_intercept(is_event, probabilities[:, label], groups),
     }
     for name, rows in denominators.items():
         scores |= name_estimate(

@@ -7,8 +7,17 @@ import scipy
 
 from evohpo.objectives.base import DEFAULT_THRESHOLD, Integers, Samples, Scores
 from evohpo.objectives.evaluation import class_metrics
-from evohpo.objectives.evaluation.calibration import fit_calibration, measure_calibration
-from evohpo.objectives.evaluation.intervals import compute_auc_terms
+from evohpo.objectives.evaluation.calibration import (
+    compute_cross_entropy,
+    compute_decision_curve,
+    fit_calibration,
+    measure_calibration,
+)
+from evohpo.objectives.evaluation.intervals import (
+    compute_auc_terms,
+    estimate_positive_mean,
+    name_estimate,
+)
 from evohpo.objectives.evaluation.task import Predicted, Task, sort_samples
 from evohpo.objectives.evaluation.thresholds import MIN_PROBABILITY, ThresholdRule
 
@@ -20,6 +29,8 @@ class MulticlassTask(Task):
     name = "multiclass"
     loss_metric = loss_difference = "log_loss"
     main_metrics = ("accuracy", "auc", "log_loss")
+    subgroup_metrics = ("auc", "calibration_slope", "calibration_intercept", "brier_score")
+    effect_name = "odds ratio"
     constant_name, linear_name = "prevalence", "logistic regression"
     activation, keras_loss, keras_metric = "softmax", "sparse_categorical_crossentropy", "accuracy"
     supports_lasso = False
@@ -31,8 +42,14 @@ class MulticlassTask(Task):
     def select_strata(self, labels: Any, group_count: int) -> Integers:
         return np.asarray(labels)
 
+    def mark_events(self, labels: Any) -> Any:
+        return labels != np.bincount(labels).argmax()
+
     def encode_targets(self, labels: Any) -> Any:
         return np.eye(len(self.classes), dtype="float32")[labels]
+
+    def compute_training_loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+        return compute_cross_entropy(logits, targets)
 
     def compute_trial_loss(self, logits: Any, labels: Any) -> float:
         shifted = logits - logits.max(axis=1, keepdims=True)
@@ -55,8 +72,8 @@ class MulticlassTask(Task):
         return class_metrics.compute_log_losses(labels, outputs)
 
     def compute_metrics(self, labels: Any, predicted: Predicted, groups: Integers) -> Scores:
-        labels, outputs, groups = sort_samples(labels, predicted.outputs, groups)
-        predicted = predicted._replace(outputs=outputs)
+        labels, predicted, groups = sort_samples(labels, predicted, groups)
+        outputs = predicted.outputs
         classes, scored = self.predict_classes(predicted), self._list_scored_classes(labels)
         return {
             **class_metrics.score_all_classes(labels, classes, outputs, groups, scored),
@@ -69,11 +86,12 @@ class MulticlassTask(Task):
         indices = range(len(self.classes))
         entries = [class_metrics.score_class(c, labels, classes, outputs, groups) for c in indices]
         is_event = labels[:, None] == np.array(indices)
+        errors = np.square(outputs - is_event).sum(axis=1)
         return {
             **{"sensitivity": None, "specificity": None, "decision_threshold": None},
             "classes": entries,
-            "brier_score": float(np.square(outputs - is_event).sum(axis=1).mean()),
-            **measure_calibration(is_event.ravel(), outputs.ravel()),
+            **name_estimate("brier_score", estimate_positive_mean(errors, groups)),
+            **measure_calibration(is_event.ravel(), outputs.ravel(), groups.repeat(len(indices))),
             "calibration_intercept": class_metrics.average_intercepts(entries),
         }
 
@@ -166,6 +184,10 @@ class BinaryTask(MulticlassTask):
     def encode_targets(self, labels: Any) -> Any:
         return labels[:, None].astype("float32")
 
+    def compute_training_loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+        loss = np.logaddexp(0, (1 - 2 * targets) * logits).sum()
+        return float(loss), scipy.special.expit(logits) - targets
+
     def compute_trial_loss(self, logits: Any, labels: Any) -> float:
         return float(np.logaddexp(0, np.where(labels == 1, -1.0, 1.0) * logits[:, 0]).mean())
 
@@ -185,16 +207,24 @@ class BinaryTask(MulticlassTask):
         return ThresholdRule.parse(default if text is None else text)
 
     def predict_classes(self, predicted: Predicted) -> Any:
-        return (predicted.outputs[:, 1] > predicted.threshold).astype(np.intp)
+        thresholds = predicted.row_thresholds
+        thresholds = predicted.threshold if thresholds is None else thresholds
+        return (predicted.outputs[:, 1] > thresholds).astype(np.intp)
 
     def _score_each_class(self, labels: Any, predicted: Predicted, groups: Integers) -> Scores:
         outputs, classes = predicted.outputs, self.predict_classes(predicted)
+        errors = np.square(outputs[:, 1] - labels)
         return {
             **class_metrics.score_class(1, labels, classes, outputs, groups),
             "decision_threshold": predicted.threshold,
-            "brier_score": float(np.square(outputs[:, 1] - labels).mean()),
-            **measure_calibration(labels == 1, outputs[:, 1]),
+            **name_estimate("brier_score", estimate_positive_mean(errors, groups)),
+            **measure_calibration(labels == 1, outputs[:, 1], groups),
         }
+
+    def build_plots(self, labels: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+        risks = {name: probabilities[:, 1] for name, probabilities in outputs.items()}
+        curve = compute_decision_curve(risks, labels == 1, np.ones(len(labels)))
+        return super().build_plots(labels, outputs) | {"decision_curve": curve}
 
     def _list_scored_classes(self, labels: Any) -> list[int]:
         return super()._list_scored_classes(labels)[1:]

@@ -88,19 +88,26 @@ def compute_auc_terms(
 def estimate_auc(
     labels: Integers, probabilities: Probabilities, classes: list[int], groups: Integers
 ) -> tuple[float | None, list[float] | None]:
-    """With DeLong's variance, as Obuchowski extended it to clusters.
-
-    The interval is symmetric in the logit, so that it stays between 0 and 1.
-    """
+    """With DeLong's variance, as Obuchowski extended it to clusters."""
     if not classes:
         return None, None
-    estimate: dict[str, Any] = estimate_mean(
-        compute_auc_terms(labels, probabilities, classes), groups
-    )
-    auc = float(np.clip(round(estimate["mean"], 14), 0, 1))
     group_count = min(
         len(np.unique(groups[side])) for c in classes for side in (labels == c, labels != c)
     )
+    return estimate_fraction(compute_auc_terms(labels, probabilities, classes), groups, group_count)
+
+
+def estimate_fraction(
+    terms: Any, groups: Integers, group_count: int
+) -> tuple[float | None, list[float] | None]:
+    """The mean of a rank statistic's `terms`, of which `group_count` groups are the rarer kind.
+
+    The interval is symmetric in the logit, so that it stays between 0 and 1.
+    """
+    if terms is None:
+        return None, None
+    estimate: dict[str, Any] = estimate_mean(terms, groups)
+    auc = float(np.clip(round(estimate["mean"], 14), 0, 1))
     if group_count < 2 or estimate["interval"] is None:
         return auc, None
     margin = estimate["interval"][1] - estimate["mean"]

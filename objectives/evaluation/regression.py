@@ -24,6 +24,8 @@ class RegressionTask(Task):
     name = "regression"
     loss_metric, loss_difference = "rmse", "squared_error"
     main_metrics = ("rmse", "r2")
+    subgroup_metrics = ("rmse", "mae", "r2")
+    trial_loss_name, effect_name = "RMSE", "coefficient"
     constant_name, linear_name = "mean", "linear regression"
     activation, keras_loss, keras_metric = "linear", "mse", "mae"
 
@@ -43,6 +45,10 @@ class RegressionTask(Task):
     def encode_targets(self, labels: Any) -> Any:
         return ((labels[:, None] - self.center) / self.scale).astype("float32")
 
+    def compute_training_loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+        errors = logits - targets
+        return float(np.square(errors).sum() / 2), errors
+
     def compute_trial_loss(self, logits: Any, labels: Any) -> float:
         return float(np.sqrt(self.compute_losses(labels, logits * self.scale + self.center).mean()))
 
@@ -59,8 +65,8 @@ class RegressionTask(Task):
         return np.square(outputs[:, 0] - labels)
 
     def compute_metrics(self, labels: Any, predicted: Predicted, groups: Integers) -> Scores:
-        labels, outputs, groups = sort_samples(labels, predicted.outputs, groups)
-        errors, variance = np.abs(outputs[:, 0] - labels), float(labels.var())
+        labels, predicted, groups = sort_samples(labels, predicted, groups)
+        errors, variance = np.abs(predicted.outputs[:, 0] - labels), float(labels.var())
         squared_error, bounds = estimate_positive_mean(errors**2, groups)
         return {
             "rows": len(labels),

@@ -32,19 +32,21 @@ def check_class_sizes(
         )
 
 
-def split_folds(indices: Integers, labels: Integers, groups: Integers, seed: int) -> list[Split]:
-    """Return FOLD_COUNT (training, held-out) splits of `indices`."""
+def split_folds(
+    indices: Integers, labels: Integers, groups: Integers, seed: int, fold_count: int = FOLD_COUNT
+) -> list[Split]:
+    """Return `fold_count` (training, held-out) splits of `indices`."""
     subset_labels, subset_groups = labels[indices], groups[indices]
     check_class_sizes(indices, labels, groups, required_class_count=2)
     if len(np.unique(subset_groups)) == len(indices):
-        splitter = StratifiedKFold(FOLD_COUNT, shuffle=True, random_state=seed)
+        splitter = StratifiedKFold(fold_count, shuffle=True, random_state=seed)
         fold_positions = splitter.split(indices, subset_labels)
     else:
         # The splitter assigns groups one by one, so merge them at random to bound its time.
         if len(np.unique(subset_groups)) > MAX_GROUP_COUNT:
             permutation = np.random.default_rng(seed).permutation(subset_groups.max() + 1)
             subset_groups = permutation[subset_groups] % MAX_GROUP_COUNT
-        splitter = StratifiedGroupKFold(FOLD_COUNT, shuffle=True, random_state=seed)
+        splitter = StratifiedGroupKFold(fold_count, shuffle=True, random_state=seed)
         fold_positions = splitter.split(indices, subset_labels, subset_groups)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of a rare class.
         return [(indices[training], indices[held_out]) for training, held_out in fold_positions]

@@ -10,7 +10,7 @@ from evohpo.objectives.evaluation.task import Predicted
 from evohpo.objectives.readers.table_dataset import TableDataset
 
 MAX_FLOAT64_VALUES = 10_000_000
-MAX_TREE_CATEGORIES = 255
+MAX_TREE_CATEGORIES, MAX_TREE_COLUMNS = 255, 2000
 # A scaled number is clipped at this many standard deviations.
 MAX_DEVIATIONS = 8
 MAX_ITERATIONS, EARLY_STOPPING_ITERATIONS = 1000, 20
@@ -23,12 +23,11 @@ TREE_SETTINGS: list[dict[str, Any]] = [
 def fit_table_baselines(
     table: TableDataset, setup: BaselineSetup, seed: int
 ) -> dict[str, Predicted]:
-    return {
-        setup.task.linear_name: fit_linear_baseline(
-            setup, _encode_for_linear(table, setup.development)
-        ),
-        "gradient boosting": _fit_trees(table, setup, seed),
-    }
+    features = _encode_for_linear(table, setup.development)
+    baselines = {setup.task.linear_name: fit_linear_baseline(setup, features)}
+    if setup.task.supports_trees and len(table.schema.inputs) <= MAX_TREE_COLUMNS:
+        baselines["gradient boosting"] = _fit_trees(table, setup, seed)
+    return baselines
 
 
 def _encode_for_linear(table: TableDataset, development: Integers) -> Any:

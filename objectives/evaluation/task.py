@@ -16,6 +16,12 @@ class Predicted(NamedTuple):
 
     outputs: Any
     threshold: float = DEFAULT_THRESHOLD
+    # Where several models predicted the rows, each row's own threshold.
+    row_thresholds: Any = None
+
+    def select_rows(self, rows: Any) -> "Predicted":
+        thresholds = None if self.row_thresholds is None else self.row_thresholds[rows]
+        return Predicted(self.outputs[rows], self.threshold, thresholds)
 
 
 @dataclass(frozen=True)
@@ -31,19 +37,47 @@ class Task(ABC):
     loss_metric: ClassVar[str]
     loss_difference: ClassVar[str]
     main_metrics: ClassVar[tuple[str, ...]]
+    subgroup_metrics: ClassVar[tuple[str, ...]]
+    trial_loss_name: ClassVar[str] = "log-loss"
+    # What a linear model's weight is reported as. A name with "ratio" is its exponential.
+    effect_name: ClassVar[str]
+    # The columns of `build_columns` that repeat the input.
+    label_columns: ClassVar[tuple[str, ...]] = ("label",)
     # The names of the baseline that ignores the inputs, and of the linear one.
     constant_name: ClassVar[str]
     linear_name: ClassVar[str]
     # Keras's names.
     activation: ClassVar[str]
-    keras_loss: ClassVar[str]
+    # None where Keras has no such loss.
+    keras_loss: ClassVar[str | None] = None
     keras_metric: ClassVar[str]
 
     classes: tuple[str, ...] = ()
+    # For a time to an event: the horizon, and then the times of the predicted curve.
+    times: tuple[float, ...] = ()
 
     @property
     def unit_count(self) -> int:
         return 1
+
+    @property
+    def linear_unit_count(self) -> int:
+        """How many of the units depend on the inputs in a linear model."""
+        return self.unit_count
+
+    @property
+    def basis(self) -> Any:
+        """The matrix from the logits to log hazard ratios, or None if the outputs are no risks."""
+        return None
+
+    @property
+    def accumulation(self) -> Any:
+        """With a `basis`, the matrix from the hazard ratios to the cumulative hazards."""
+        return None
+
+    def mark_events(self, labels: Any) -> Any:
+        """Mask the samples whose number limits what a test can show."""
+        return np.ones(len(labels), bool)
 
     def fit_targets(self, training_labels: Any) -> Self:
         """Return the task with whatever `encode_targets` learns from the training labels."""
@@ -58,8 +92,12 @@ class Task(ABC):
         """A float32 column for each of the network's units."""
 
     @abstractmethod
+    def compute_training_loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+        """The summed loss of encoded `targets`, and its gradient by the `logits`."""
+
+    @abstractmethod
     def compute_trial_loss(self, logits: Any, labels: Any) -> float:
-        """The `loss_metric` of a network."""
+        """The score of a network, which `trial_loss_name` names."""
 
     def get_unit_scale(self) -> tuple[float, Any]:
         """The scale and the biases of logits that are not calibrated."""
@@ -123,6 +161,7 @@ class Task(ABC):
     # The baselines, which are scikit-learn's estimators.
 
     supports_lasso: ClassVar[bool] = True
+    supports_trees: ClassVar[bool] = True
 
     @abstractmethod
     def build_linear_model(self, is_l1: bool) -> Any: ...
@@ -132,11 +171,11 @@ class Task(ABC):
         self, model: Any, inverse_penalty: float, row_count: int, is_l1: bool
     ) -> None: ...
 
-    @abstractmethod
     def fit_trees(
         self, features: Any, labels: Any, training: Integers, held_out: Integers, **settings: Any
     ) -> Any:
         """Boosted trees, which stop early on the `held_out` rows."""
+        raise NotImplementedError
 
     @abstractmethod
     def predict_scores(self, model: Any, features: Any) -> Any:
@@ -150,8 +189,10 @@ class Task(ABC):
         return 1.0, 0.0
 
 
-def sort_samples(labels: Any, outputs: Any, groups: Integers) -> tuple[Any, Any, Integers]:
+def sort_samples(
+    labels: Any, predicted: Predicted, groups: Integers
+) -> tuple[Any, Predicted, Integers]:
     """In one order, so that the order of a file's rows changes no rounding."""
-    order = np.lexsort([labels, *outputs.T])
+    order = np.lexsort(np.column_stack([labels, predicted.outputs]).T)
     _, first_rows, codes = np.unique(groups[order], return_index=True, return_inverse=True)
-    return labels[order], outputs[order], first_rows[codes]
+    return labels[order], predicted.select_rows(order), first_rows[codes]

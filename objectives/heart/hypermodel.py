@@ -7,6 +7,7 @@ import keras_tuner
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from evohpo.objectives.errors import InputError
 from evohpo.objectives.heart.objective import HeartObjective
 from evohpo.objectives.tabular import network
 from evohpo.objectives.tabular.protocol import DEFAULT_PROTOCOL
@@ -32,6 +33,8 @@ class HeartHyperModel(keras_tuner.HyperModel):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__()
         self.objective = HeartObjective(**options)
+        if self.objective.task.keras_loss is None:
+            raise InputError("Keras has no loss for a censored time. Use HeartObjective.")
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         params = {}
@@ -45,12 +48,10 @@ class HeartHyperModel(keras_tuner.HyperModel):  # type: ignore[misc]
                 )
                 scale = {"sampling": "log"} if distribution.log else {"step": distribution.step}
                 params[name] = declare_parameter(name, distribution.low, distribution.high, **scale)
-        encoder, task = (
-            self.objective.cross_validation.encoder,
-            self.objective.cross_validation.task,
-        )
+        validation = self.objective.cross_validation
+        encoder, task = validation.encoder, validation.task
         inputs = keras.Input(encoder.model.input_shape[1:])
-        features = keras.ops.multiply(encoder.model(inputs), encoder.get_input_scales(params))
+        features = keras.ops.multiply(encoder.model(inputs), validation.get_input_scales(params)[0])
         outputs = network.build_network(params, self.objective.split_seed, task)(features)
         model = keras.Model(inputs, keras.layers.Rescaling(*task.get_unit_scale())(outputs))
         model.compile(network.build_optimizer(params), task.keras_loss, metrics=[task.keras_metric])

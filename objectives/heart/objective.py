@@ -58,6 +58,13 @@ class HeartObjective(TableObjective):
         categorical: Columns whose numbers only name categories.
         missing_value: "COLUMN=VALUE" for a value that means unknown, or "COLUMN=none".
         task: "binary", "multiclass" or "regression", if it cannot be inferred.
+        time: The column of follow-up times. The target is then the status at that time.
+        horizon: The time by which a risk is predicted; None is the median follow-up.
+        holdout_by: The column of sites, each of which is left out in turn.
+        test_after: "COLUMN=VALUE". The rows from that date or number on are the test split.
+        subgroup: Columns for whose values the test is also scored separately.
+        outer_folds: The folds of a nested validation, which `evohpo.run_study` runs; "auto" for
+            five if a test split would be too small; or 0 for a test split.
         decision_threshold: A probability, "balanced", or a rule such as "sensitivity=0.9".
         protocol: "default" cross-validates with early stopping and pruning; "paper" uses the
             paper's space and its one validation split.

@@ -2,7 +2,7 @@
 
 from evohpo.objectives.errors import InputError
 
-MAX_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 500_000_000, 1_000_000, 2_000, 100_000_000
+MAX_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 500_000_000, 1_000_000, 25_000, 100_000_000
 
 
 def check_shape(source: object, row_count: int, column_count: int) -> None:

@@ -50,16 +50,24 @@ def ask_about_outcome(
     values = {name: columns.values[name][rows] for name in inputs}
     levels = {n: names for n, entry in inputs.items() if (names := _name_levels(entry, values[n]))}
     findings = list(find_leaks(values, levels, labels[rows], target.classes)) if len(rows) else []
+    follow_ups: dict[str, str] = {}
     if target.classes and len(rows):
         numbers = {name: values[name] for name, entry in inputs.items() if entry.kind == "number"}
-        findings += find_follow_up_columns(numbers, labels[rows], target.column)
+        if target.time_column:  # A second outcome is recognised by its time beside this one.
+            numbers[target.time_column] = target.read_times(sheet).to_numpy()[rows]
+        follow_ups = dict(find_follow_up_columns(numbers, labels[rows], target.column))
+        follow_ups.pop(target.time_column or "", None)
+        findings += follow_ups.items()
     elif target.column not in kept:
         _ask_about_censoring(sheet, target.column, questions)
     for column, evidence in {inputs[name].column: text for name, text in findings}.items():
         if column not in kept:
+            may_be_time = not target.time_column and "follow-up" in follow_ups.get(column, "")
+            survival = f"{format_argument('time', column)} to predict the time to the event, "
             questions.add(
-                f"{evidence}. Give {format_argument('drop', column)} if it is known only after the "
-                f"outcome, or {format_argument('keep', column)} if it is known at prediction time."
+                f"{evidence}. Give {survival * may_be_time}{format_argument('drop', column)} if it "
+                f"is known only after the outcome, or {format_argument('keep', column)} if it is "
+                "known at prediction time."
             )
 
 
@@ -82,6 +90,7 @@ def _ask_about_censoring(sheet: Sheet, target: str, questions: Questions) -> Non
         questions.add(
             f"The target {target!r} seems to be a time that {status!r} marks as censored for some "
             "rows. A regression would learn when follow-up ended, not when the event happens. "
-            f"Give {format_argument('target', status)} {format_argument('drop', target)} to "
-            f"predict the event, or {format_argument('keep', target)} if every time is complete."
+            f"Give {format_argument('target', status)} {format_argument('time', target)} to "
+            f"predict the time to the event, "
+            f"or {format_argument('keep', target)} if every time is complete."
         )

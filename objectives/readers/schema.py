@@ -63,6 +63,11 @@ class Input:
     def encoded_width(self) -> int:
         return 1 + len(self.categories) + len(self.levels) + len(self.suspected_codes)
 
+    def name_level(self, value: float) -> str:
+        if not self.categories:
+            return f"{value:g}"
+        return [*self.categories, "a rare value"][int(value)]
+
     def read_values(self, cells: pd.Series, reader: NumberReader) -> Any:
         if self.kind in ("number", "code"):
             numbers = cells.mask(cells.str.casefold().isin(self.words)) if self.words else cells
@@ -114,6 +119,11 @@ class Schema:
     threshold: float = DEFAULT_THRESHOLD
     ranges: dict[str, list[float]] = field(default_factory=dict)
     network_count: int = 1
+    # The linear model's share of the ensemble, and its terms if it is the whole model.
+    linear_share: float = 0.0
+    effects: list[dict[str, Any]] = field(default_factory=list)
+    # The indices of the inputs that the model reads, if screening has left out others.
+    used_inputs: list[int] | None = None
     format: int = MODEL_FORMAT
     # Only format 2 has these: by split, the hashes of the study's samples.
     sample_keys: dict[str, list[str]] = field(default_factory=dict)
@@ -186,6 +196,8 @@ class Schema:
                 "classes": target.class_values,
                 "spellings": target.spellings,
                 "label_separator": target.label_separator,
+                "time_column": target.time_column,
+                "times": target.times,
             },
             "coarse": self.has_chance_duplicates,
             "missing_values": self.missing_values,
@@ -195,6 +207,9 @@ class Schema:
             "decision_threshold": self.threshold,
             "ranges": self.ranges,
             "network_count": self.network_count,
+            "linear_share": self.linear_share,
+            "effects": self.effects,
+            "used_inputs": self.used_inputs,
         }
 
     def save(self, model_path: Path) -> None:
@@ -216,6 +231,8 @@ class Schema:
                     [target["negative"], target["positive"]] if is_format1 else target["classes"],
                     target.get("spellings", {}),
                     target.get("label_separator"),
+                    target.get("time_column"),
+                    target.get("times", []),
                 ),
                 has_chance_duplicates=record["coarse"],
                 missing_values=record.get("missing_values", {}),
@@ -225,6 +242,9 @@ class Schema:
                 threshold=record.get("decision_threshold", DEFAULT_THRESHOLD),
                 ranges=record.get("ranges", {}),
                 network_count=record.get("network_count", 1),
+                linear_share=record.get("linear_share", 0.0),
+                effects=record.get("effects", []),
+                used_inputs=record.get("used_inputs"),
                 format=record["format"],
                 sample_keys=record.get("sample_keys", {}),
             )

@@ -1,27 +1,35 @@
 """A table of patients, ready for modelling."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from evohpo.objectives.base import DataSummary, Integers, Samples
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.column_types import ID_COLUMN, ID_REASON, INDEX_COLUMN
 from evohpo.objectives.readers.drift import summarize_range
 from evohpo.objectives.readers.given_splits import TEST, TRAIN, VALIDATION, find_split_column
 from evohpo.objectives.readers.groups import assign_groups, find_copies, find_split_overlap
-from evohpo.objectives.readers.missing_values import format_numbers, parse_missing_value_options
+from evohpo.objectives.readers.missing_values import parse_missing_value_options
 from evohpo.objectives.readers.outcome_questions import ask_about_outcome
+from evohpo.objectives.readers.partitions import (
+    mark_later_rows,
+    read_sites,
+    read_subgroups,
+    split_test_after,
+)
 from evohpo.objectives.readers.patients import PATIENT_COLUMN, has_repeats, hash_patient_ids
 from evohpo.objectives.readers.questions import Questions
 from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input, Schema
 from evohpo.objectives.readers.sheets import Sheet, TableSource, describe_source, read_sheet
+from evohpo.objectives.readers.survival_target import add_times, check_status, describe_survival
 from evohpo.objectives.readers.table_inference import (
     GROUP_REASON,
     PATIENT_REASON,
@@ -29,8 +37,10 @@ from evohpo.objectives.readers.table_inference import (
     InferredColumns,
     infer_columns,
 )
+from evohpo.objectives.readers.table_notes import describe_columns, describe_groups
 from evohpo.objectives.readers.target import TargetEncoding
 from evohpo.objectives.readers.target_inference import (
+    check_suspected_codes,
     check_task_options,
     find_target_column,
     infer_target_encoding,
@@ -38,7 +48,6 @@ from evohpo.objectives.readers.target_inference import (
 from evohpo.objectives.readers.text import normalize_column_name
 
 CELLS_PER_HASH_BATCH = 1_000_000
-MAX_LISTED_COLUMNS = 20
 
 
 @dataclass(frozen=True)
@@ -53,12 +62,25 @@ class TableOptions:
     categorical: Sequence[str] = ()
     missing_value: Sequence[str] = ()
     task: str | None = None
+    time: str | None = None
+    horizon: float | None = None
+    holdout_by: str | None = None
+    test_after: str | None = None
+    subgroup: Sequence[str] = ()
     codes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("drop", "keep", "categorical", "missing_value"):
+        for name in ("drop", "keep", "categorical", "missing_value", "subgroup"):
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, [value])
+        if self.horizon is not None and not self.time:
+            raise InputError("«horizon» needs «time».")
+        if self.task == "survival" and not self.time:
+            raise InputError("A survival task needs «time», the column of follow-up times.")
+        if self.time and self.task not in (None, "survival"):
+            raise InputError(f"«time» makes the task survival, but «task» is {self.task!r}.")
+        if self.holdout_by and self.test_after:
+            raise InputError("Give only one of «holdout_by» and «test_after».")
 
 
 class Conventions:
@@ -79,7 +101,7 @@ class Conventions:
 class TableDataset:
     # One column of floats for each of the schema's inputs. The index is the line in the file.
     features: pd.DataFrame
-    # Class indices, or floats for regression.
+    # Class indices, floats for regression, or rows of a time and a status.
     labels: NDArray[Any]
     groups: Integers
     patients: pd.Series
@@ -89,12 +111,16 @@ class TableDataset:
     summary: DataSummary
     # The Arrow arrays of the id and patient columns, by their headers.
     id_columns: dict[str, Any]
+    # Under `holdout_by`, each row's site.
+    sites: Any
+    subgroups: dict[str, Any]
 
     @cached_property
     def samples(self) -> Samples:
         is_labelled = np.ones(len(self.labels), bool)
         samples = build_samples(self.schema, self.features, self.labels, is_labelled, self.patients)
-        return replace(samples, groups=self.groups, id_columns=list_cells(self.id_columns))
+        id_columns = list_cells(self.id_columns)
+        return replace(samples, groups=self.groups, id_columns=id_columns, subgroups=self.subgroups)
 
     @property
     def class_labels(self) -> list[str]:
@@ -128,42 +154,43 @@ def load_table(
     sheet.missing_values = parse_missing_value_options(options.missing_value, sheet)
     options = conventions.complete_options(sheet, options)
     choices, questions = _resolve_choices(sheet, options), Questions()
-    target_column = options.target and sheet.resolve_column(options.target, "«target»")
+    named = _resolve_named_columns(sheet, options, choices)
     given = encoding = None
     with questions.collect():
-        assigned = [*choices.dropped, *choices.kept, *choices.categorical, target_column or ""]
-        given = find_split_column(sheet, assigned)
-    split_column = None if given is None else given.name
+        given = find_split_column(
+            sheet, [*choices.dropped, *choices.kept, *choices.categorical, *filter(None, named)]
+        )
+    if given is not None and named.partition:
+        raise InputError(
+            f"The column {given.name!r} already assigns the splits. Give "
+            f"{format_argument('drop', given.name)} to split by {named.partition!r}."
+        )
+    split_column = named.partition if given is None else given.name
     labels, notes = pd.Series(0.0, sheet.lines), []
     with questions.collect():
-        target_column = target_column or find_target_column(
-            sheet, [*choices.dropped, split_column or ""]
-        )
-        if normalize_column_name(options.group or "") == target_column:
-            raise InputError(f"The column {options.group!r} cannot be both target and patient.")
-        if target_column in choices.categorical and options.positive is None:
-            options = replace(options, task=options.task or "multiclass")
-        inferred = infer_target_encoding(
-            sheet, target_column, options.positive, options.task, questions
-        )
-        labels, encoding = inferred.encode_labels(sheet, target_column), inferred
+        excluded = [*choices.dropped, split_column or "", named.time or ""]
+        named = named._replace(target=named.target or find_target_column(sheet, excluded))
+        encoding, labels = _read_target(sheet, named, options, choices, questions)
         notes.append(encoding.describe())
     if unlabelled_count := labels.isna().sum():
-        notes.append(f"Left out {unlabelled_count} rows without a {target_column}.")
+        required = " or ".join(filter(None, [named.target, named.time]))
+        notes.append(f"Left out {unlabelled_count} rows without a {required}.")
         sheet.filter_rows(labels.notna().to_numpy())
     label_values = encoding.convert_labels(labels.dropna()) if encoding else labels.to_numpy()
     splits = pd.Series(TRAIN, sheet.lines) if given is None else given.loc[sheet.lines]
-    names = [name for name in sheet.columns if name not in (target_column, split_column)]
+    if options.test_after:
+        is_later = mark_later_rows(sheet, *split_test_after(sheet, options.test_after))
+        splits = splits.mask(is_later, TEST)
+    sites = (
+        read_sites(sheet, named.partition or "").to_numpy(object) if options.holdout_by else None
+    )
+    subgroups = read_subgroups(sheet, options.subgroup)
+    assigned = {named.target, named.time, *({split_column} - {*choices.kept})}
+    names = [name for name in sheet.columns if name not in assigned]
     columns = infer_columns(sheet, names, label_values, choices, questions)
     features = pd.DataFrame(columns.values, sheet.lines, copy=False)
     if columns.inputs:
-        contents = hash_rows(features, np.zeros(len(features)))
-        # Patient ids and given splits are evidence that equal rows are different patients.
-        has_ids = PATIENT_COLUMN.fullmatch(columns.patients.name or "") or has_repeats(
-            columns.patients
-        )
-        needs_proof = bool(has_ids or (splits == TEST).any())
-        copies = find_copies(features, contents, needs_proof)
+        copies = _find_table_copies(features, columns.patients, splits)
         groups = assign_groups(copies, columns.patients)
         if encoding:
             rows = np.flatnonzero(splits != TEST)
@@ -173,24 +200,36 @@ def load_table(
     questions.raise_if_any()
     assert encoding
     _check_width(columns.inputs, len(features))
+    class_indices = label_values
+    if named.time:
+        times = encoding.read_times(sheet)
+        # A later period has the shorter follow-up, which the default horizon must allow for.
+        known_times = times if options.test_after else times[splits != TEST]
+        encoding = add_times(encoding, known_times.to_numpy(), options.horizon)
+        notes += describe_survival(encoding, labels.dropna())
+        label_values = np.column_stack([times, label_values])
     schema = _build_schema(columns, encoding, sheet.missing_values)
-    if split_column:
-        columns.exclusions[split_column] = "the split"
-    notes += _describe_columns(columns)
-    roles = _assign_roles(sheet.columns, columns, encoding.column, split_column)
+    if split_column and split_column in assigned:
+        columns.exclusions.setdefault(split_column, "the split")
+    notes += describe_columns(columns)
+    roles = _assign_roles(sheet.columns, columns, encoding, split_column)
     id_columns = select_id_columns(sheet, schema, schema.patient_column)
+    if isinstance(source, pd.DataFrame):
+        index = source.index.to_flat_index()[sheet.lines]
+        id_columns.setdefault(str(index.name or "index"), pa.array(list(map(str, index))))
     patients = columns.patients
     if (is_overlapping := find_split_overlap((splits == TEST).to_numpy(), groups)).any():
         notes.append(
             f"Left out {is_overlapping.sum()} training rows whose patient or copy is in the given "
             "test split, since they would leak into its scores."
         )
-        features, label_values, groups, splits, patients, copies = (
+        features, label_values, class_indices, groups, splits, patients, copies = (
             values[~is_overlapping]
-            for values in (features, label_values, groups, splits, patients, copies)
+            for values in (features, label_values, class_indices, groups, splits, patients, copies)
         )
         id_columns = {name: cells.filter(~is_overlapping) for name, cells in id_columns.items()}
-    notes += _describe_groups(patients, copies, columns.exclusions)
+        subgroups = {name: levels[~is_overlapping] for name, levels in subgroups.items()}
+    notes += describe_groups(patients, copies, columns.exclusions)
     classes = encoding.classes
     summary = DataSummary(
         source=describe_source(source),
@@ -202,12 +241,76 @@ def load_table(
         notes=notes,
         columns=list(features),
         target=encoding.column,
-        class_counts={name: int(np.sum(label_values == n)) for n, name in enumerate(classes)},
+        class_counts={name: int(np.sum(class_indices == n)) for n, name in enumerate(classes)},
         roles=roles,
     )
     return TableDataset(
-        features, label_values, groups, patients, splits, schema, summary, id_columns
+        features,
+        label_values,
+        groups,
+        patients,
+        splits,
+        schema,
+        summary,
+        id_columns,
+        sites,
+        subgroups,
     )
+
+
+class _NamedColumns(NamedTuple):
+    target: str | None
+    time: str | None
+    # The column of `holdout_by` or `test_after`.
+    partition: str | None
+
+
+def _resolve_named_columns(
+    sheet: Sheet, options: TableOptions, choices: ColumnChoices
+) -> _NamedColumns:
+    target, time, site = (
+        (name := getattr(options, flag)) and sheet.resolve_column(name, f"«{flag}»")
+        for flag in ("target", "time", "holdout_by")
+    )
+    if time and time in (target, *choices.dropped, *choices.kept, *choices.categorical):
+        raise InputError(f"The column {time!r} is the «time», and can have no other role.")
+    partition = split_test_after(sheet, options.test_after)[0] if options.test_after else site
+    if partition and partition in (target, time):
+        raise InputError(f"The column {partition!r} is the outcome, and cannot assign the splits.")
+    return _NamedColumns(target, time, partition)
+
+
+def _read_target(
+    sheet: Sheet,
+    named: _NamedColumns,
+    options: TableOptions,
+    choices: ColumnChoices,
+    questions: Questions,
+) -> tuple[TargetEncoding, pd.Series]:
+    """Return the encoding, and each row's class index or number, or NaN if it has no outcome."""
+    column, task = named.target, options.task
+    assert column
+    if normalize_column_name(options.group or "") == column:
+        raise InputError(f"The column {options.group!r} cannot be both target and patient.")
+    if named.time:
+        check_status(sheet, column, options.positive)
+        check_suspected_codes(sheet, named.time, questions)
+        task = "binary"
+    elif column in choices.categorical and options.positive is None:
+        task = task or "multiclass"
+    encoding = infer_target_encoding(sheet, column, options.positive, task, questions)
+    labels = encoding.encode_labels(sheet, column)
+    if not named.time:
+        return encoding, labels
+    encoding = replace(encoding, time_column=named.time)
+    return encoding, labels.where(encoding.read_times(sheet).notna())
+
+
+def _find_table_copies(features: pd.DataFrame, patients: pd.Series, splits: pd.Series) -> pd.Series:
+    # Patient ids and given splits are evidence that equal rows are different patients.
+    has_ids = PATIENT_COLUMN.fullmatch(patients.name or "") or has_repeats(patients)
+    needs_proof = bool(has_ids or (splits == TEST).any())
+    return find_copies(features, hash_rows(features, np.zeros(len(features))), needs_proof)
 
 
 def list_cells(columns: dict[str, Any]) -> dict[str, list[str]]:
@@ -307,57 +410,15 @@ def _build_schema(
 
 
 def _assign_roles(
-    names: list[str], columns: InferredColumns, target: str, split_column: str | None
+    names: list[str], columns: InferredColumns, target: TargetEncoding, split_column: str | None
 ) -> dict[str, str]:
     roles = {
         entry.column: "categorical" if entry.is_categorical else "numeric"
         for entry in reversed(columns.inputs)
     }
-    roles |= {columns.patients.name: "group", split_column or "": "split", target: "target"}
+    roles = {split_column or "": "split"} | roles | {columns.patients.name: "group"}
+    roles |= {target.time_column or "": "time", target.column: "target"}
     return {name: roles.get(name, "excluded") for name in names}
-
-
-def _describe_columns(columns: InferredColumns) -> Iterator[str]:
-    inputs = columns.inputs
-    lists = {
-        "Left out columns": [f"{name} ({reason})" for name, reason in columns.exclusions.items()],
-        "Read as categories": [i.name for i in inputs if i.is_categorical],
-        "Rare categories count as one in": [
-            f"{i.name} ({i.pooled_fraction:.0%} of the rows)" for i in inputs if i.pooled_fraction
-        ],
-        "Read both as numbers and as categories": [
-            i.column for i in inputs if i.kind == "code_value" or (i.levels and i.kind == "number")
-        ],
-        "Read as a number, with an indicator of bounds such as <5": [
-            i.column for i in inputs if i.kind == "bound"
-        ],
-        "Read as two numbers": [i.column for i in inputs if i.kind == "first"],
-        "These values may be codes for unknown, so each has its own indicator": [
-            f"{i.name} of {' or '.join(format_numbers(i.suspected_codes))}"
-            for i in inputs
-            if i.suspected_codes
-        ],
-    }
-    for title, items in lists.items():
-        shown = items if title == "Left out columns" else items[:MAX_LISTED_COLUMNS]
-        suffix = f", and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
-        yield from [f"{title}: {', '.join(shown)}{suffix}."] if items else []
-    first_inputs = {entry.column: columns.values[entry.name] for entry in reversed(inputs)}
-    if missing_count := sum(np.isnan(values).sum() for values in first_inputs.values()):
-        yield f"{missing_count} missing values are imputed without the test split."
-
-
-def _describe_groups(
-    patients: pd.Series, copies: pd.Series, exclusions: dict[str, str]
-) -> Iterator[str]:
-    if has_repeats(patients):
-        noun = "patients" if exclusions[patients.name] == PATIENT_REASON else "groups"
-        yield f"Split by {patients.name} ({patients.nunique()} {noun})."
-    if copy_count := copies.dropna().duplicated().sum():
-        yield (
-            f"Rows that repeat another's values ({copy_count}) are kept, on the same side of every "
-            "split."
-        )
 
 
 def _compute_fingerprint(

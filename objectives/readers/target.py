@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from evohpo.objectives.base import name_task
-from evohpo.objectives.errors import InputError
+from evohpo.objectives.errors import InputError, format_argument
 from evohpo.objectives.readers.columns import NumberReader
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.text import normalize_values
@@ -28,10 +28,13 @@ class TargetEncoding:
     spellings: dict[str, str] = field(default_factory=dict)
     # Set where a cell lists labels, as Effusion|Mass does. Any of the event's labels makes it one.
     label_separator: str | None = None
+    # Where the classes are the status at the end of follow-up: its time, and `Task.times`.
+    time_column: str | None = None
+    times: list[float] = field(default_factory=list)
 
     @property
     def task(self) -> str:
-        return name_task(len(self.class_values))
+        return "survival" if self.time_column else name_task(len(self.class_values))
 
     @property
     def classes(self) -> list[str]:
@@ -44,6 +47,11 @@ class TargetEncoding:
     def describe(self) -> str:
         if self.task == "regression":
             return f"Predicting the number {self.column} (regression)."
+        if self.time_column:
+            return (
+                f"Predicting the time {self.time_column} until {self.classes[1]}, censored at "
+                f"{self.classes[0]} (survival)."
+            )
         if self.label_separator:
             labels = " or ".join(self.class_values[1])
             return f"Predicting whether {self.column} lists {labels} (binary)."
@@ -72,6 +80,19 @@ class TargetEncoding:
                 f"{' nor '.join(self.classes[:MAX_LISTED_VALUES])}."
             )
         return values.map(labels).astype(np.float64)
+
+    def read_times(self, sheet: Sheet) -> pd.Series:
+        assert self.time_column
+        cells = sheet.get_column(self.time_column)
+        times = pd.Series(NumberReader(sheet).read_numbers(cells), sheet.lines, float)
+        if (is_negative := times < 0).any():
+            line = is_negative.idxmax()
+            raise InputError(
+                f"Line {line}, column {self.time_column!r}: the time {cells[line]} is negative. "
+                "Correct it, or give "
+                f"{format_argument('missing_value', f'{self.time_column}={cells[line]}')}."
+            )
+        return times
 
     def convert_labels(self, labels: pd.Series) -> NDArray[Any]:
         """The result of `encode_labels` as an array, in which an unknown class is -1."""

@@ -19,7 +19,7 @@ TARGET_NAMES = {"target", "label", "outcome"}
 # These could as well be features, so they count only in the last column.
 LAST_COLUMN_NAMES = {"condition", "class", "diagnosis", "disease", "output", "y"}
 LAST_COLUMN_NAMES |= {"heartdisease", "heart_disease"}
-TASKS = ("binary", "multiclass", "regression")
+TASKS = ("binary", "multiclass", "regression", "survival")
 MAX_CLASSES, MIN_INFERRED_CLASS_SIZE = 100, 8
 # With no more distinct numbers than these, they may name classes.
 MAX_INTEGER_GRADES, MAX_FRACTIONAL_GRADES = 30, 10
@@ -43,7 +43,7 @@ def find_target_column(sheet: Sheet, dropped: Collection[str]) -> str:
 def check_task_options(positive: str | None, task: str | None) -> None:
     if task not in (None, *TASKS):
         raise InputError(f"«task» is {task!r}, but must be one of: {', '.join(TASKS)}.")
-    if positive is not None and task not in (None, "binary"):
+    if positive is not None and task not in (None, "binary", "survival"):
         raise InputError(f"«positive» needs a binary task, not {task}.")
 
 
@@ -60,7 +60,7 @@ def infer_target_encoding(
         is_binary = positive is not None or len(values) == 2
         task = "binary" if is_binary else _infer_task(sheet, column, values, questions)
     if task == "regression":
-        _check_suspected_codes(sheet, column, questions)
+        check_suspected_codes(sheet, column, questions)
         return TargetEncoding(column, [])
     if task == "binary" or len(values) == 2:
         with questions.collect():
@@ -73,7 +73,7 @@ def infer_target_encoding(
     return TargetEncoding(column, [[value] for value in ordered], spellings)
 
 
-def _check_suspected_codes(sheet: Sheet, column: str, questions: Questions) -> None:
+def check_suspected_codes(sheet: Sheet, column: str, questions: Questions) -> None:
     """A target has no indicator, so the user must resolve a suspected code."""
     values = NumberReader(sheet).read_numbers(sheet.get_column(column))
     codes = [] if column in sheet.missing_values else find_suspected_codes(values)

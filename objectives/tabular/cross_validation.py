@@ -1,8 +1,6 @@
-"""Training one configuration on a table's folds, and weighting several by their predictions."""
+"""Training one configuration on a table's folds, with the features that each may use."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +10,9 @@ from evohpo.objectives.evaluation.splits import Split
 from evohpo.objectives.evaluation.task import Task
 from evohpo.objectives.readers.table_dataset import TableDataset
 from evohpo.objectives.tabular import network
-from evohpo.objectives.tabular.encoder import build_encoder
-from evohpo.objectives.tabular.network import Member
-from evohpo.objectives.tabular.protocol import TrainingProtocol
+from evohpo.objectives.tabular.encoder import Matrix, build_encoder, list_features
+from evohpo.objectives.tabular.protocol import MAX_FEATURE_COUNT, TrainingProtocol
+from evohpo.objectives.tabular.screening import rank_features
 from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 
 # A smaller relative decrease in loss does not reset the early stopping counter.
@@ -23,7 +21,6 @@ MIN_LOSS_DECREASE = 3e-4
 AVERAGING_RATE = 0.3
 # Multiplies the learning rate after each epoch without a decrease in loss.
 LEARNING_RATE_DECAY = 0.8
-SELECTION_ROUNDS = 6
 
 
 class TrainingResult(NamedTuple):
@@ -37,24 +34,35 @@ class CrossValidation:
     """The table is encoded once, and every trial trains on it."""
 
     def __init__(
-        self, table: TableDataset, task: Task, split: Split, protocol: TrainingProtocol
+        self, table: TableDataset, task: Task, folds: list[Split], protocol: TrainingProtocol
     ) -> None:
-        """`split` is any fold. Only labels are held out from the encoder under cross-validation."""
+        """Only labels are held out from the encoder under cross-validation."""
         self._protocol, self._labels = protocol, table.labels
-        raw_features = table.features.to_numpy("float32")
-        development = np.concatenate(split)
-        fit_indices = np.sort(development) if protocol.is_cross_validated else split[0]
+        raw_features, inputs = table.features.to_numpy("float32"), table.schema.inputs
+        development = np.concatenate(folds[0])
+        fit_indices = np.sort(development) if protocol.is_cross_validated else folds[0][0]
         self.task = task.fit_targets(table.labels[fit_indices])
-        self.encoder = build_encoder(
-            raw_features,
-            fit_indices,
-            development,
-            table.schema.inputs,
-            protocol.has_plain_encoding,
-        )
+        targets, is_plain = self.task.encode_targets(table.labels), protocol.has_plain_encoding
+        features = list_features(raw_features, fit_indices, development, inputs, is_plain)
+        self.encoder = build_encoder(features, inputs, not is_plain)
+        # Each feature's rank in each fold's training rows, and last in all development rows.
+        self.ranks = np.zeros((len(folds) + 1, len(features)), np.intp)
+        if protocol.is_screened(*raw_features.shape):
+            row_sets = [*(training for training, _ in folds), fit_indices]
+            batches = self.encoder.encode_in_batches(raw_features)
+            ranks = rank_features(batches, targets, self.task, row_sets)
+            kept = np.flatnonzero(ranks.min(axis=0) < MAX_FEATURE_COUNT)
+            self.ranks = ranks[:, kept]
+            self.encoder = build_encoder([features[i] for i in kept], inputs, not is_plain)
         self.tensors = TableTensors(
-            self.encoder.encode_in_batches(raw_features), self.task.encode_targets(table.labels)
+            self.encoder.encode_in_batches(raw_features), targets, self.task.basis
         )
+
+    def get_input_scales(self, params: Params) -> Matrix:
+        """A row for each fold."""
+        is_bin = [feature.kind == "bin" for feature in self.encoder.features]
+        is_used = self.ranks[:-1] < min(params.get("feature_count", math.inf), MAX_FEATURE_COUNT)
+        return np.asarray(np.where(is_bin, params.get("bin_weight", 0), 1) * is_used, "float32")
 
     def train(
         self,
@@ -71,7 +79,7 @@ class CrossValidation:
         training, held_out = (FoldRows(indices) for indices in zip(*folds, strict=True))
         labels = self._labels[np.concatenate(held_out.indices)]
         model = network.build_network(params, seed, self.task)
-        input_scales = self.encoder.get_input_scales(params)
+        input_scales = self.get_input_scales(params)[: len(folds)]
         trainer = Trainer(
             model, network.build_optimizer(params), self.tensors, training, input_scales, seed
         )
@@ -97,24 +105,3 @@ class CrossValidation:
             if math.isnan(best.loss) or (stop_epochs and epoch - best_epoch >= stop_epochs):
                 break
         return best
-
-
-def select_members(
-    results: Sequence[TrainingResult], labels: Any, task: Task
-) -> tuple[list[Member], Any]:
-    """Greedy selection with replacement (Caruana et al. 2004), starting from the first result.
-
-    Return the members, and their mean out-of-fold outputs.
-    """
-    counts, total = Counter([0]), results[0].outputs
-    for size in range(2, SELECTION_ROUNDS + 1):
-        losses = [
-            task.compute_trial_loss((total + result.outputs) / size, labels) for result in results
-        ]
-        index = losses.index(min(losses))
-        counts[index] += 1
-        total = total + results[index].outputs
-    members = [
-        results[i].member._replace(share=count / SELECTION_ROUNDS) for i, count in counts.items()
-    ]
-    return members, total / SELECTION_ROUNDS

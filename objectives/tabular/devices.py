@@ -1,6 +1,7 @@
 """Placing TensorFlow's work on a device."""
 
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -30,3 +31,14 @@ def use_device(requested_device: str) -> AbstractContextManager[Any]:
     name = get_device_name(requested_device)
     scope: AbstractContextManager[Any] = tf.device("/CPU:0" if name == "CPU" else f"/{name}")
     return scope
+
+
+@contextmanager
+def use_full_precision() -> Iterator[None]:
+    """A GPU would otherwise multiply in TF32, and disagree with the CPU in the third digit."""
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)

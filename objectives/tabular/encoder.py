@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from evohpo.objectives.base import Integers, Params
+from evohpo.objectives.base import Integers
 from evohpo.objectives.readers.schema import Input
 
 Matrix = NDArray[np.float32]
@@ -40,20 +40,17 @@ class Feature(NamedTuple):
 @dataclass(frozen=True)
 class Encoder:
     model: keras.Model
-    is_bin: NDArray[np.bool_]
-
-    def get_input_scales(self, params: Params) -> Matrix:
-        return np.where(self.is_bin, params.get("bin_weight", 0), 1).astype("float32")
+    features: Sequence[Feature]
 
     def encode_in_batches(self, rows: Matrix) -> Iterator[Matrix]:
-        batch_size = max(1, VALUES_PER_BATCH // len(self.is_bin))
+        batch_size = max(1, VALUES_PER_BATCH // max(len(self.features), rows.shape[1]))
         for start in range(0, len(rows), batch_size):
             yield ops.convert_to_numpy(self.model(rows[start : start + batch_size]))
 
 
-def build_encoder(
+def list_features(
     table: Matrix, rows: Integers, development: Integers, inputs: Sequence[Input], is_plain: bool
-) -> Encoder:
+) -> list[Feature]:
     """Use only the statistics of `rows`. A feature that is constant there is always zero.
 
     A category is one-hot encoded, by its values in the `development` rows. A number is
@@ -76,6 +73,15 @@ def build_encoder(
             features += _build_number_features(column, values, codes, bin_count, is_plain)
             levels = np.append(codes, np.array([] if is_plain else entry.levels, "float32"))
         features += [_build_indicator(column, values == level, "level", level) for level in levels]
+    return features
+
+
+def build_encoder(
+    features: Sequence[Feature],
+    inputs: Sequence[Input],
+    has_soft_limit: bool,
+    name: str = "encoder",
+) -> Encoder:
     columns, centers, scales, kinds, constants, lows, highs = map(
         np.array, zip(*features, strict=True)
     )
@@ -95,9 +101,9 @@ def build_encoder(
     indicators = ops.where(kinds == "level", is_level, ops.cast(is_missing, "float32"))
     unscaled = ops.where(np.isin(kinds, ["level", "missing"]), indicators, numbers)
     outputs = ops.multiply(ops.subtract(unscaled, as_float32(centers)), as_float32(scales))
-    if not is_plain:
+    if has_soft_limit:
         outputs = ops.multiply(ops.tanh(ops.divide(outputs, SOFT_LIMIT)), SOFT_LIMIT)
-    return Encoder(keras.Model(raw_inputs, outputs, name="encoder"), kinds == "bin")
+    return Encoder(keras.Model(raw_inputs, outputs, name=name), features)
 
 
 def _build_indicator(column: int, is_marked: Any, kind: str, value: float = 0.0) -> Feature:

@@ -8,6 +8,7 @@ import numpy as np
 from keras import layers, ops
 
 from evohpo.objectives.base import Params
+from evohpo.objectives.evaluation.survival import MAX_LOG_HAZARD_RATIO
 from evohpo.objectives.evaluation.task import Task
 from evohpo.objectives.tabular.encoder import Encoder, Matrix
 
@@ -19,7 +20,7 @@ OPTIMIZERS = {
 
 
 class Member(NamedTuple):
-    """One configuration's networks. Each kernel and bias is stacked over the folds."""
+    """One configuration's networks, stacked over the folds, or one linear model."""
 
     activation: str
     weights: list[Matrix]
@@ -57,16 +58,26 @@ def build_optimizer(params: Params) -> keras.Optimizer:
 
 
 def build_ensemble(
-    encoder: Encoder, members: Sequence[Member], task: Task, scale: float, biases: Any
+    parts: Sequence[tuple[Encoder, Sequence[Member]]], task: Task, scale: float, biases: Any
 ) -> keras.Model:
-    """From raw columns to activation(scale * the mean of the networks' outputs + biases)."""
-    inputs = keras.Input(encoder.model.input_shape[1:], name="columns")
-    features = encoder.model(inputs)
-    outputs = [
-        ops.multiply(_apply_member(member, features), member.share * scale) for member in members
-    ]
+    """From raw columns to the outputs of scale * the members' weighted mean + biases."""
+    inputs, outputs = keras.Input(parts[0][0].model.input_shape[1:], name="columns"), []
+    for encoder, members in parts:
+        features = encoder.model(inputs)
+        outputs += [ops.multiply(_apply_member(m, features), m.share * scale) for m in members]
     total = ops.add(sum(outputs[1:], outputs[0]), np.atleast_1d(biases).astype("float32"))
-    return keras.Model(inputs, layers.Activation(task.activation, name="prediction")(total))
+    if task.basis is None:
+        return keras.Model(inputs, layers.Activation(task.activation, name="prediction")(total))
+    log_ratios = ops.minimum(_multiply(total, task.basis), MAX_LOG_HAZARD_RATIO)
+    survival = _multiply(ops.exp(log_ratios), -task.accumulation, "exponential")
+    return keras.Model(inputs, layers.Rescaling(-1.0, 1.0, name="prediction")(survival))
+
+
+def _multiply(values: Any, matrix: Any, activation: str | None = None) -> Any:
+    layer = layers.Dense(matrix.shape[1], activation, use_bias=False, kernel_initializer="zeros")
+    values = layer(values)
+    layer.set_weights([matrix])
+    return values
 
 
 def _apply_member(member: Member, values: Any) -> Any:

@@ -2,17 +2,26 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from evohpo.objectives.base import DataSummary, EpochCallback, Integers, Params, Space
 from evohpo.objectives.errors import InputError, require_extra
+from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.assessment import Predictions
-from evohpo.objectives.evaluation.table_splits import split_table
+from evohpo.objectives.evaluation.cohort import describe_cohort
+from evohpo.objectives.evaluation.permutation_importance import (
+    compute_permutation_importances,
+    pool_importances,
+)
+from evohpo.objectives.evaluation.table_splits import TableSplits, split_development, split_table
+from evohpo.objectives.evaluation.task import Task
+from evohpo.objectives.evaluation.validation import pool_predictions
 from evohpo.objectives.objective import Objective
 from evohpo.objectives.readers.schema import Schema
 from evohpo.objectives.readers.sheets import TableSource
@@ -21,6 +30,8 @@ from evohpo.objectives.tabular import prediction
 from evohpo.objectives.tabular.protocol import (
     CATEGORICAL_SPACE,
     DEFAULT_PROTOCOL,
+    MAX_FEATURE_COUNT,
+    SCREENING_SPACE,
     TrainingProtocol,
     get_max_layer_width,
 )
@@ -34,7 +45,6 @@ LARGE_ROW_COUNT, LARGE_TABLE_TRIALS = 1200, 30
 # Up to this width, intra-op parallelism slows training down.
 MAX_SINGLE_THREAD_WIDTH = 256
 MAX_STORED_IMPORTANCES = 30
-LOSS_NAMES = {"log_loss": "log-loss", "rmse": "RMSE"}
 
 
 class TabularObjective(Objective):
@@ -65,6 +75,12 @@ class TabularObjective(Objective):
         categorical: Sequence[str] = (),
         missing_value: Sequence[str] = (),
         task: str | None = None,
+        time: str | None = None,
+        horizon: float | None = None,
+        holdout_by: str | None = None,
+        test_after: str | None = None,
+        subgroup: Sequence[str] = (),
+        outer_folds: int | str = 0,
         decision_threshold: str | float | None = None,
         protocol: str = "default",
         split_seed: int = 0,
@@ -91,28 +107,61 @@ class TabularObjective(Objective):
             categorical=categorical,
             missing_value=missing_value,
             task=task,
+            time=time,
+            horizon=horizon,
+            holdout_by=holdout_by,
+            test_after=test_after,
+            subgroup=subgroup,
         )
         row_count = self.dataset.summary.rows
         self._threshold_rule = self.task.parse_threshold_rule(decision_threshold, not self.paper)
-        self.final_settings = (
-            {"decision_threshold": decision_threshold} if decision_threshold else {}
-        )
+        self.final_settings = {
+            "decision_threshold": decision_threshold,
+            "horizon": next(iter(self.task.times), None),
+            "subgroup": list(self.dataset.subgroups),
+        }
+        self.final_settings = {name: v for name, v in self.final_settings.items() if v}
         if row_count >= LARGE_ROW_COUNT and not self.paper:
             self.default_trials = LARGE_TABLE_TRIALS
         self.epochs = epochs or self.protocol.epochs
         self.space = self.protocol.build_space(row_count)
+        if self.protocol.is_screened(*self.dataset.features.shape):
+            self.space |= SCREENING_SPACE
         self.sampler_settings = self.protocol.sampler_settings
         self.settings["epochs"] = self.epochs
-        splits = split_table(self.dataset, split_seed, self.protocol.is_cross_validated)
-        self.development_indices, self.test_indices = splits.development, splits.test
-        self.folds, self.trial_folds = splits.folds, splits.trial_folds
         if self.protocol.is_cross_validated:
             self.default_pruner = "evo"
             self.pruning_epochs = range(FIRST_PRUNING_EPOCH, self.epochs)
-        self.networks_per_trial = fold_count = len(self.trial_folds)
-        self.ensemble_candidate_count = fold_count - 1
-        loss_name = LOSS_NAMES[self.task.loss_metric]
-        self.metric = f"{'validation' if fold_count == 1 else 'cross-validated'} {loss_name}"
+        elif outer_folds == "auto":
+            outer_folds = 0  # The paper has one test split.
+        self._set_splits(
+            split_table(
+                self.dataset,
+                split_seed,
+                self.protocol.is_cross_validated,
+                outer_folds,
+                bool(test_after),
+            )
+        )
+        if self.plan.outer_folds:
+            sites = f" by {holdout_by}" if holdout_by else ""
+            self.settings["outer_folds"] = f"{len(self.plan.outer_folds)}{sites}"
+        kind = "validation" if len(self.trial_folds) == 1 else "cross-validated"
+        self.metric = f"{kind} {self.task.trial_loss_name}"
+
+    def _set_splits(self, splits: TableSplits) -> None:
+        self.development_indices, self.test_indices = splits.development, splits.test
+        self.folds, self.trial_folds, self.plan = splits.folds, splits.trial_folds, splits.plan
+        self.networks_per_trial = len(self.trial_folds)
+        self.ensemble_candidate_count = len(self.trial_folds) - 1
+
+    def select_outer_fold(self, name: str) -> Self:
+        objective, split = copy(self), self.plan.outer_folds[name]
+        is_cross_validated = self.protocol.is_cross_validated
+        objective._set_splits(
+            split_development(self.dataset, split, self.split_seed, is_cross_validated)
+        )
+        return objective
 
     @classmethod
     def inspect(
@@ -127,10 +176,18 @@ class TabularObjective(Objective):
         categorical: Sequence[str] = (),
         missing_value: Sequence[str] = (),
         task: str | None = None,
+        time: str | None = None,
+        horizon: float | None = None,
+        holdout_by: str | None = None,
+        test_after: str | None = None,
+        subgroup: Sequence[str] = (),
+        outer_folds: int | str = "auto",
     ) -> DataSummary:
         """How a study with the default protocol reads the table."""
-        options = {name: value for name, value in locals().items() if name != "cls"}
-        split_table(table := cls._load_table(**options), seed=0)
+        options = {
+            name: value for name, value in locals().items() if name not in ("cls", "outer_folds")
+        }
+        split_table(table := cls._load_table(**options), 0, True, outer_folds, bool(test_after))
         return table.summary
 
     @classmethod
@@ -146,7 +203,9 @@ class TabularObjective(Objective):
     def configure_process(self) -> None:
         import tensorflow as tf
 
-        max_width = max(get_max_layer_width(self.space), self.dataset.features.shape[1])
+        is_screened = self.protocol.is_screened(*self.dataset.features.shape)
+        input_width = MAX_FEATURE_COUNT if is_screened else self.dataset.features.shape[1]
+        max_width = max(get_max_layer_width(self.space), input_width)
         if max_width <= MAX_SINGLE_THREAD_WIDTH:
             tf.config.threading.set_intra_op_parallelism_threads(1)
 
@@ -155,6 +214,11 @@ class TabularObjective(Objective):
         from evohpo.objectives.tabular.devices import get_device_name
 
         return get_device_name(self._device)
+
+    @property
+    def task(self) -> Task:
+        target = self.dataset.schema.target
+        return create_task(target.task, target.classes, target.times)
 
     @property
     def allowed_space(self) -> Space:
@@ -166,7 +230,7 @@ class TabularObjective(Objective):
             training, validation = self.folds[0]
             return {"train": training, "validation": validation, "test": self.test_indices}
         folds = {f"fold {n}": rows for n, (_, rows) in enumerate(self.folds, start=1)}
-        return folds | {"test": self.test_indices}
+        return folds | ({"test": self.test_indices} if len(self.test_indices) else {})
 
     def train_and_score(self, params: Params, on_epoch_end: EpochCallback, seed: int) -> float:
         with self._use_device():
@@ -177,13 +241,9 @@ class TabularObjective(Objective):
     def fit_final(
         self, params: Params, folder: Path, ensemble_candidates: Sequence[Params] = ()
     ) -> Path:
-        from evohpo.objectives.tabular import cross_validation, network
+        from evohpo.objectives.tabular.final_model import build_final_model
 
         path, validation = folder / "model.keras", self.cross_validation
-        task, labels = (
-            validation.task,
-            self.dataset.labels[np.concatenate([rows for _, rows in self.folds])],
-        )
         with self._use_device():
             # Other initial weights make the members differ more.
             results = [
@@ -194,37 +254,28 @@ class TabularObjective(Objective):
             ]
             if not (results := [result for result in results if math.isfinite(result.loss)]):
                 raise InputError("The final training diverged. Lower learning_rate in «space».")
-            members, outputs = cross_validation.select_members(results, labels, task)
-            is_calibrated = self.protocol.is_cross_validated
-            scale, biases = (
-                task.calibrate(outputs, labels) if is_calibrated else task.get_unit_scale()
-            )
-            network.build_ensemble(validation.encoder, members, task, scale, biases).save(path)
-        probabilities = task.activate(outputs * scale + biases)
+            final = build_final_model(self.dataset, validation, self.folds, results)
+            final.network.save(path)
+        labels = self.dataset.labels[np.concatenate([rows for _, rows in self.folds])]
         replace(
-            self.dataset.schema,
-            threshold=self._threshold_rule.choose_threshold(labels, probabilities),
+            final.schema,
+            threshold=self._threshold_rule.choose_threshold(labels, final.outputs),
             ranges=self.dataset.summarize_ranges(self.development_indices),
-            network_count=len(members) * len(self.folds),
         ).save(path)
         return path
 
     def test(self, model: Path) -> Predictions:
         from evohpo.objectives.evaluation.baselines import BaselineSetup
-        from evohpo.objectives.evaluation.permutation_importance import (
-            compute_permutation_importances,
-        )
         from evohpo.objectives.evaluation.table_baselines import fit_table_baselines
 
         table, rows, schema = self.dataset, self.test_indices, Schema.load(model)
+        if not len(rows):
+            raise InputError("With «outer_folds» or «holdout_by», there is no test split.")
         features = table.features.iloc[rows]
         predict = prediction.load_predictor(model, self.task, self._device)
+        columns = range(len(schema.inputs)) if schema.used_inputs is None else schema.used_inputs
         importances = compute_permutation_importances(
-            self.task, predict, features, table.labels[rows], table.groups[rows]
-        )
-        count = schema.network_count
-        description = (
-            f"an ensemble of {count} three-layer networks" if count > 1 else "a three-layer network"
+            self.task, predict, features, table.labels[rows], table.groups[rows], columns
         )
         setup = BaselineSetup(self.task, table.labels, self.trial_folds, rows, self._threshold_rule)
         return Predictions(
@@ -233,11 +284,35 @@ class TabularObjective(Objective):
             threshold=schema.threshold,
             baselines=fit_table_baselines(table, setup, self.split_seed),
             constant=setup.predict_constant(),
-            details={
-                "model": description,
-                "column_importances": importances[:MAX_STORED_IMPORTANCES],
-            },
+            details=self._build_details(schema, importances),
         )
+
+    def pool_outer_folds(self, model: Path, folds: Sequence[Predictions]) -> Predictions:
+        schema = Schema.load(model)
+        importances = pool_importances(
+            [fold.details["column_importances"] for fold in folds], [len(f.rows) for f in folds]
+        )
+        return replace(
+            pool_predictions(folds, schema.threshold),
+            details=self._build_details(schema, importances),
+            sites=self.dataset.sites,
+        )
+
+    def _build_details(self, schema: Schema, importances: list[dict[str, Any]]) -> dict[str, Any]:
+        importances, count = importances[:MAX_STORED_IMPORTANCES], schema.network_count
+        description = (
+            f"an ensemble of {count} three-layer networks" if count > 1 else "a three-layer network"
+        )
+        if not count:
+            description = f"a penalised linear model of {len(schema.effects)} terms"
+        elif schema.linear_share:
+            description += f" and a linear model, which has {schema.linear_share:.0%} of the weight"
+        return {
+            "model": description,
+            "column_importances": importances,
+            "effects": schema.effects,
+            "cohort": describe_cohort(self.dataset, [entry["column"] for entry in importances]),
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "cross_validation"}
@@ -247,7 +322,7 @@ class TabularObjective(Objective):
         from evohpo.objectives.tabular.cross_validation import CrossValidation
 
         with self._use_device():
-            return CrossValidation(self.dataset, self.task, self.folds[0], self.protocol)
+            return CrossValidation(self.dataset, self.task, self.folds, self.protocol)
 
     def _use_device(self) -> Any:
         from evohpo.objectives.tabular.devices import use_device

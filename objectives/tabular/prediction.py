@@ -3,7 +3,7 @@
 import io
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from evohpo.objectives.errors import convert_model_errors, require_extra
 from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.task import Predicted, Task
 from evohpo.objectives.objective import PredictionResult, SavedModel
+from evohpo.objectives.readers.partitions import read_subgroups
 from evohpo.objectives.readers.patients import (
     find_named_patient_column,
     strip_id_suffix,
@@ -33,7 +34,7 @@ from evohpo.objectives.readers.table_dataset import (
 )
 from evohpo.objectives.readers.text import normalize_values
 
-PREDICTION_BATCH_SIZE = 1536
+MAX_BATCH_SIZE, MAX_BATCH_VALUES = 1536, 2**21
 
 
 class TabularModel(SavedModel):
@@ -48,6 +49,7 @@ class TabularModel(SavedModel):
         group: str | None = None,
         device: str = "auto",
         private_record: dict[str, Any] | None = None,
+        subgroup: Sequence[str] = (),
     ) -> PredictionResult:
         schema, sheet = Schema.load(self.path), self.conventions.read_sheet(data)
         sheet.missing_values = schema.missing_values
@@ -59,8 +61,18 @@ class TabularModel(SavedModel):
             labels = encoding.encode_labels(sheet, target_column)
             if new_count := (sheet.get_column(target_column).notna() & labels.isna()).sum():
                 notes.append(f"{new_count} rows of classes that the model lacks are not scored.")
-        samples = _read_samples(schema, sheet, features, labels, target_column, group)
-        task = create_task(schema.target.task, schema.target.classes)
+        label_array, is_labelled = schema.target.convert_labels(labels), labels.notna().to_numpy()
+        if time_column := schema.target.time_column:
+            times = schema.target.read_times(sheet) if time_column in sheet else labels * np.nan
+            if untimed_count := (labels.notna() & times.isna()).sum():
+                notes.append(f"{untimed_count} rows without a {time_column} are not scored.")
+            label_array = np.column_stack([times, label_array])
+            is_labelled = is_labelled & times.notna().to_numpy()
+        samples = _read_samples(
+            schema, sheet, features, label_array, is_labelled, target_column, group
+        )
+        samples = replace(samples, subgroups=read_subgroups(sheet, subgroup))
+        task = create_task(schema.target.task, schema.target.classes, schema.target.times)
         outputs = load_predictor(self.path, task, device)(features.to_numpy("float32"))
         return PredictionResult(
             task,
@@ -107,7 +119,8 @@ def _read_samples(
     schema: Schema,
     sheet: Sheet,
     features: pd.DataFrame,
-    labels: pd.Series,
+    labels: Any,
+    is_labelled: Any,
     target_column: str,
     group: str | None,
 ) -> Samples:
@@ -118,8 +131,7 @@ def _read_samples(
         patients = normalize_values(sheet.get_column(patient_column))
         if schema.is_patient_stem:
             patients = strip_id_suffix(patients)
-    label_array, is_labelled = schema.target.convert_labels(labels), labels.notna().to_numpy()
-    samples = build_samples(schema, features, label_array, is_labelled, patients)
+    samples = build_samples(schema, features, labels, is_labelled, patients)
     if schema.patient_column and not patient_column and not group:
         samples = replace(samples, absent_patient_column=schema.patient_column)
     if schema.format == 1:
@@ -137,16 +149,17 @@ def load_predictor(model_path: Path, task: Task, device: str) -> Callable[[Any],
     require_extra("heart", "tensorflow", "keras")
     from keras.ops import convert_to_numpy
 
-    from evohpo.objectives.tabular.devices import use_device
+    from evohpo.objectives.tabular.devices import use_device, use_full_precision
 
     with use_device(device):
         network = _load_network(model_path)
 
     def predict_rows(rows: Any) -> Any:
         """Batches are padded to one size, so that a row's rounding is independent of other rows."""
-        padded = np.pad(rows, [(0, -len(rows) % PREDICTION_BATCH_SIZE), (0, 0)])
-        with use_device(device):
-            batches = np.split(padded, len(padded) // PREDICTION_BATCH_SIZE)
+        batch_size = min(MAX_BATCH_SIZE, MAX_BATCH_VALUES // rows.shape[1])
+        padded = np.pad(rows, [(0, -len(rows) % batch_size), (0, 0)])
+        with use_device(device), use_full_precision():
+            batches = np.split(padded, len(padded) // batch_size)
             outputs = np.concatenate([convert_to_numpy(network(batch)) for batch in batches])
         return task.expand_outputs(outputs[: len(rows)])
 

@@ -10,6 +10,13 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from evohpo.objectives.base import Space
 
 MIN_LOOSE_ROW_COUNT = 400
+# A table is wide with more columns than this, and fewer rows for each than this.
+MAX_NARROW_COLUMN_COUNT, MIN_ROWS_PER_COLUMN = 50, 4
+# How many features of a wide table a model may use.
+MIN_FEATURE_COUNT, MAX_FEATURE_COUNT = 3, 200
+SCREENING_SPACE: Space = {
+    "feature_count": IntDistribution(MIN_FEATURE_COUNT, MAX_FEATURE_COUNT, log=True)
+}
 # The paper's choices, from which a space file may also choose.
 CATEGORICAL_SPACE: Space = {
     "activation": CategoricalDistribution(["tanh", "relu", "elu", "sigmoid"]),
@@ -60,6 +67,10 @@ class TrainingProtocol:
     # Whether a number is only standardised, as in the paper.
     has_plain_encoding: bool = False
     sampler_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def is_screened(self, row_count: int, column_count: int) -> bool:
+        is_wide = column_count > max(MAX_NARROW_COLUMN_COUNT, row_count / MIN_ROWS_PER_COLUMN)
+        return is_wide and self.is_cross_validated
 
 
 DEFAULT_PROTOCOL = TrainingProtocol(

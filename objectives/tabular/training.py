@@ -16,6 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from evohpo.objectives.evaluation.survival import MAX_LOG_HAZARD_RATIO
 from evohpo.objectives.tabular.encoder import Matrix
 
 # An epoch gathers its rows in chunks of about this many values, which bounds its memory.
@@ -38,7 +39,9 @@ _thread_local = threading.local()
 class TableTensors:
     """A table's encoded rows and targets, on the device."""
 
-    def __init__(self, batches: Iterable[Matrix], targets: Matrix) -> None:
+    def __init__(self, batches: Iterable[Matrix], targets: Matrix, basis: Any = None) -> None:
+        """`basis` is the task's."""
+        self.basis = np.zeros((0, 0), "float32") if basis is None else basis.astype("float32")
         self.features = _concatenate_batches(batches, len(targets))
         self.targets = tf.identity(tf.constant(targets, tf.float32))
         self.is_on_cpu = "CPU" in self.features.device
@@ -82,7 +85,8 @@ class Trainer:
     """Trains a copy of `model` on each fold, under the loss that suits its last activation.
 
     The model is Dense layers, after an optional Dropout of its inputs, which are first multiplied
-    by `input_scales`. The graph's variables are shared, so a thread uses one Trainer at a time.
+    by `input_scales`, which may have a row for each fold. The graph's variables are shared, so a
+    thread uses one Trainer at a time.
     """
 
     def __init__(
@@ -94,7 +98,8 @@ class Trainer:
         input_scales: Matrix,
         seed: int,
     ) -> None:
-        self._data, self._training, self._input_scales = data, training, input_scales
+        self._data, self._training = data, training
+        self._input_scales = input_scales.reshape(-1, 1, data.features.shape[1])
         self._rng = np.random.default_rng(seed)
         dense_layers = list(model.layers)
         dropout = 0.0
@@ -119,7 +124,8 @@ class Trainer:
             for w in weights
         ]
         self._rates = [float(optimizer.learning_rate), dropout, *l2_factors]
-        self._graph.reset(weights, self._rates, input_scales, seed)
+        self._graph.reset(weights, self._rates, self._input_scales, seed)
+        self._graph.basis.assign(data.basis)
 
     def train_epoch(self, batch_size: int, shuffle: bool = True) -> None:
         data, rows = self._data, self._training
@@ -147,7 +153,7 @@ class Trainer:
     def get_weights(self) -> list[Matrix]:
         """The averaged weights, stacked over the folds, for inputs that are not scaled."""
         first_kernel, *others = (variable.numpy() for variable in self._graph.averages)
-        return [first_kernel * self._input_scales[:, None], *others]
+        return [first_kernel * self._input_scales.swapaxes(1, 2), *others]
 
     def _split_rows(self, row_indices: Any, batch_size: int) -> list[Any]:
         fold_count, row_count = row_indices.shape
@@ -178,7 +184,8 @@ class _Graph:
             return [tf.Variable(tf.zeros([0, 0, 0]), shape=[None] * 3) for _ in range(count)]
 
         self.weights, self.averages = create_variables(), create_variables()
-        self._input_scales = tf.Variable(tf.zeros([0]), shape=[None])
+        self._input_scales = tf.Variable(tf.zeros([0, 0, 0]), shape=[None] * 3)
+        self.basis = tf.Variable(tf.zeros([0, 0]), shape=[None] * 2)
         self._first_slots = create_variables()
         self._second_slots = create_variables()
         # The learning rate, the dropout rate, and each layer's L2 factor.
@@ -245,11 +252,8 @@ class _Graph:
         """With dynamic shapes, automatic differentiation would resolve broadcasting every step."""
         weights = [variable.value() for variable in self.weights]
         inputs, preactivations = self._forward(features, weights)
-        # Cross-entropy and squared error have the same derivative by the last preactivation.
-        last_activation = self._layout.activations[-1]
-        factor = 2.0 if last_activation is keras.activations.linear else 1.0
         batch_size = tf.cast(tf.shape(labels)[1], tf.float32)
-        delta = (last_activation(preactivations[-1]) - labels) / (batch_size / factor)
+        delta = self._differentiate_loss(preactivations[-1], labels) / batch_size
         gradients: list[Any] = []
         for depth in reversed(range(len(preactivations))):
             kernel = weights[2 * depth]
@@ -263,6 +267,18 @@ class _Graph:
                     inputs[depth], preactivations[depth - 1], grad_ys=input_gradient
                 )
         return gradients
+
+    def _differentiate_loss(self, logits: Any, labels: Any) -> Any:
+        """As `Task.compute_training_loss` does."""
+        activation = self._layout.activations[-1]
+        if activation is not keras.activations.exponential:
+            errors = activation(logits) - labels
+            return 2 * errors if activation is keras.activations.linear else errors
+        ratios = tf.exp(tf.minimum(tf.matmul(logits, self.basis), MAX_LOG_HAZARD_RATIO))
+        survived, failed = tf.split(labels, 2, axis=2)
+        hazards = failed * ratios
+        errors = survived * ratios - tf.math.divide_no_nan(hazards, tf.math.expm1(hazards))
+        return tf.matmul(errors, self.basis, adjoint_b=True)
 
     def _forward(self, features: Any, weights: list[Any]) -> tuple[list[Any], list[Any]]:
         """Each layer's input, and its output before the activation."""

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from evohpo.objectives.base import Samples, name_task
-from evohpo.objectives.errors import require_extra
+from evohpo.objectives.errors import InputError, require_extra
 from evohpo.objectives.evaluation import create_task
 from evohpo.objectives.evaluation.task import Predicted
 from evohpo.objectives.objective import PredictionResult, SavedModel
@@ -40,7 +41,10 @@ class ImageModel(SavedModel):
         group: str | None = None,
         device: str = "auto",
         private_record: dict[str, Any] | None = None,
+        subgroup: Sequence[str] = (),
     ) -> PredictionResult:
+        if subgroup:
+            raise InputError("«subgroup» needs a table's model.")
         data = Path(validate_path(data))
         saved_model = ModelContents.load(self.path)
         network = saved_model.network.to(select_device(device))

@@ -41,7 +41,9 @@ def load_numbers(path):
 
 
 class RidgeModel(SavedModel):
-    def predict(self, data, target=None, group=None, device="auto", private_record=None):
+    def predict(
+        self, data, target=None, group=None, device="auto", private_record=None, subgroup=()
+    ):
         dataset, weights = load_numbers(data), json.loads(self.path.read_text())["ridge"]
         predicted = Predicted((dataset.features @ weights)[:, None])
         return PredictionResult(create_task("regression"), dataset.samples, predicted, [])
