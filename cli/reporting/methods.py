@@ -133,8 +133,8 @@ def _list_method_sentences(summary: StudySummary, settings: StudySettings) -> It
         if span := result.test.get("integration_range"):
             yield (
                 f"The AUC, the Brier score and the calibration are at time "
-                f"{result.test['horizon']:g}, and the Brier score is integrated from {span[0]:g} to "
-                f"{span[1]:g}. Each is weighted by the inverse probability of censoring."
+                f"{result.test['horizon']:g}, and the Brier score is integrated from {span[0]:g} "
+                f"to {span[1]:g}. Each is weighted by the inverse probability of censoring."
             )
         yield f"Intervals are 95%{', and count groups, not samples' if is_grouped else ''}."
     yield f"Software: {', '.join(map(' '.join, settings.versions.items()))}."

@@ -21,9 +21,9 @@ from evohpo.objectives.tabular.protocol import MAX_FEATURE_COUNT
 SELECTION_ROUNDS = 6
 # On more values, the linear model is slow to fit, and the networks have the rows to match it.
 MAX_LINEAR_VALUES = 1_000_000
-# The search and early stopping have chosen the networks on the folds that also weight them. This
-# is how much lower that makes their summed loss, in standard errors of its difference.
-SELECTION_BIAS = 1.0
+# The search and early stopping chose the networks on the folds that also weight them. That lowers
+# their summed loss by about this many rows' worth.
+SELECTION_BIAS_ROWS = 8
 
 
 class FinalModel(NamedTuple):
@@ -91,7 +91,8 @@ def choose_linear_share(task: Task, labels: Any, network_logits: Any, linear_log
         task.compute_trial_loss(s * linear_logits + (1 - s) * network_logits, labels)
         for s in shares
     ]
-    return float(shares[np.argmin(losses)])
+    corrections = 1 + SELECTION_BIAS_ROWS * (1 - shares) / len(labels)
+    return float(shares[np.argmin(corrections * losses)])
 
 
 def _fit_linear_member(

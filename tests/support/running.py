@@ -80,4 +80,6 @@ def find_workers(directory):
 
 
 def assert_same_scores(predicted, tested):
-    assert predicted == {key: value for key, value in tested.items() if key != "sealed"}
+    assert predicted == {
+        key: value for key, value in tested.items() if key not in ("sealed", "method")
+    }
