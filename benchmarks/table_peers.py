@@ -44,9 +44,13 @@ def compute_test_loss(task, labels, outputs):
 
 def read_features(path, objective, name):
     frame = pd.read_csv(path, sep="\t" if ".tsv" in path.name else ",")
-    used = [column for column in frame if column.casefold() in objective.dataset.schema.columns]
     codes = (TABLES | COHORTS)[name].get("categorical", [])
-    features = pd.get_dummies(frame[used].astype(dict.fromkeys(codes, str)), dtype=float)
+    return encode_features(frame.astype(dict.fromkeys(codes, str)), objective)
+
+
+def encode_features(frame, objective):
+    used = [column for column in frame if column.casefold() in objective.dataset.schema.columns]
+    features = pd.get_dummies(frame[used], dtype=float)
     imputer = SimpleImputer(strategy="median", add_indicator=True)
     return imputer.fit(features.iloc[objective.development_indices]).transform(features)
 

@@ -1,5 +1,6 @@
 """The entry point of the `evohpo` command."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -19,6 +20,8 @@ app = typer.Typer(
 )
 for name, handler in COMMANDS.items():
     app.command(name)(bind_options(handler))
+
+GARBAGE_COLLECTION_THRESHOLD = 100_000
 
 
 def print_version(is_requested: bool) -> None:
@@ -65,6 +68,8 @@ def interrupt_once(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    # The default would traverse a table's rows, and a framework's objects, many times over.
+    gc.set_threshold(GARBAGE_COLLECTION_THRESHOLD)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, interrupt_once)
     # Under nohup the signal is ignored, and stays so.

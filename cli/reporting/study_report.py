@@ -22,6 +22,7 @@ from evohpo.cli.reporting.summary import (
     format_diagnostics,
     format_failure,
     format_gain,
+    format_names,
     format_param,
     format_recommendation,
     format_trial_counts,
@@ -118,7 +119,7 @@ def _build_methods(summary: StudySummary) -> Iterator[Block]:
         ]
     )
     if settings.data and settings.data.columns:
-        yield f"The model's input columns, in order: {', '.join(settings.data.columns)}."
+        yield f"The model's input columns, in order: {format_names(settings.data.columns)}."
     if settings.command:
         yield "This command made the study:"
         yield Code(settings.command)

@@ -32,7 +32,7 @@ ESTIMATE_SOURCES = {
     "model": "from a model of the noisy scores",
     "reevaluation": "from its re-evaluations",
 }
-MAX_LISTED_TRIALS = 10
+MAX_LISTED_TRIALS, MAX_LISTED_NAMES = 10, 200
 
 # The first row is the header.
 TextTable = list[list[str]]
@@ -169,6 +169,11 @@ def format_estimate(mean: float, interval: Sequence[float] | None, format_spec: 
         return format(mean, format_spec)
     low, high = interval
     return f"{mean:{format_spec}} ({low:{format_spec}} to {high:{format_spec}})"
+
+
+def format_names(names: Sequence[str]) -> str:
+    other_count = len(names[MAX_LISTED_NAMES:])
+    return ", ".join(names[:MAX_LISTED_NAMES]) + f", and {other_count:,} more" * bool(other_count)
 
 
 def format_count(count: float, noun: str) -> str:

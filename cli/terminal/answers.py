@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from evohpo.cli.reporting.summary import (
     format_count,
+    format_names,
     format_param,
     format_params,
     format_recommended_value,
@@ -32,7 +33,7 @@ def print_reading(data: "DataSummary", as_json: bool) -> None:
     columns_by_role: dict[str, list[str]] = {}
     for name, role in data.roles.items():
         columns_by_role.setdefault(role, []).append(name)
-    rows = [[role, ", ".join(names)] for role, names in sorted(columns_by_role.items())]
+    rows = [[role, format_names(names)] for role, names in sorted(columns_by_role.items())]
     print_result("\n".join(lines + (["Columns:", *render_table(rows)] if rows else [])))
 
 

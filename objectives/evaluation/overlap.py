@@ -19,7 +19,9 @@ def select_unseen_samples(members: pd.DataFrame, samples: Samples) -> tuple[Inte
     """
     held_out_split = "test" if (members["split"] == "test").any() else "validation"
     is_held_out = members["split"] == held_out_split
-    rows = pd.DataFrame({"key": samples.keys, "patient": samples.patient_keys})
+    # pandas's `isin` is ten times slower on its own string type.
+    members = members.astype({"key": object, "patient": object})
+    rows = pd.DataFrame({"key": samples.keys, "patient": samples.patient_keys}, dtype=object)
     rows = rows[samples.is_labelled]
     has_patient = rows["patient"] != ""
     is_trained_patient = has_patient & rows["patient"].isin(members["patient"][~is_held_out])

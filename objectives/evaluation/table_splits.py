@@ -15,6 +15,8 @@ from evohpo.objectives.readers.table_dataset import TableDataset
 
 # A trial trains on the fewest folds whose held-out rows total at least this many.
 MIN_HELD_OUT_ROWS = 3000
+# Likewise for the final model.
+MIN_FINAL_HELD_OUT_ROWS = 50_000
 MAX_OUTER_FOLDS = 100
 
 
@@ -26,6 +28,11 @@ class TableSplits:
     # The folds on which settings are chosen.
     trial_folds: list[splits.Split]
     plan: ValidationPlan = field(default_factory=ValidationPlan)
+
+    @property
+    def final_folds(self) -> list[splits.Split]:
+        """The folds of the saved model. With many rows, more networks gain next to nothing."""
+        return self.folds[: math.ceil(MIN_FINAL_HELD_OUT_ROWS / len(self.folds[0][1]))]
 
 
 def split_table(
@@ -71,7 +78,7 @@ def split_table(
     if len(result.trial_folds) < len(result.folds):
         table.summary.notes.append(
             f"With so many rows, a trial trains on {len(result.trial_folds)} of the "
-            f"{len(result.folds)} folds, and the final model on all."
+            f"{len(result.folds)} folds, and the final model on {len(result.final_folds)}."
         )
     return result
 

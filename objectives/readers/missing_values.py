@@ -38,22 +38,23 @@ def find_suspected_codes(values: Any) -> list[float]:
 
     They may be valid values, so they must not be removed.
     """
-    counts = pd.Series(values, dtype=float).value_counts().sort_index()
+    distinct, counts = np.unique(values[~np.isnan(values)].astype(float), return_counts=True)
     if len(counts) > MAX_GRADE_COUNT:  # In a table of copies, every outlier recurs.
         counts //= counts.min()
     codes: list[float] = []
     # A code at one end distorts the spread used to test the other end, so repeat.
     for step in (1, -1, 1):
-        codes += _find_isolated_values(counts.drop(codes).iloc[::step])
+        is_kept = ~np.isin(distinct, codes)
+        codes += _find_isolated_values(distinct[is_kept][::step], counts[is_kept][::step])
     return sorted(codes)
 
 
-def _find_isolated_values(counts: pd.Series) -> list[float]:
-    """`counts` is sorted by value, with the end to examine first."""
+def _find_isolated_values(distinct: Any, counts: Any) -> list[float]:
+    """`distinct` is sorted, with the end to examine first."""
     for code_count in range(min(MAX_CODES_PER_SIDE, len(counts) - 2), 0, -1):
-        candidates, others = counts.iloc[:code_count], counts.iloc[code_count:]
-        codes, values = candidates.index.to_numpy(), others.index.to_numpy()
-        if candidates.iloc[-1] < MIN_CODE_COUNT or candidates.sum() > 2 * others.sum():
+        candidates, others = counts[:code_count], counts[code_count:]
+        codes, values = distinct[:code_count], distinct[code_count:]
+        if candidates[-1] < MIN_CODE_COUNT or candidates.sum() > 2 * others.sum():
             continue
         lower, upper = values[np.searchsorted(others.cumsum() / others.sum(), [0.25, 0.75])]
         gap, step = abs(values[0] - codes[-1]), abs(values[1] - values[0])

@@ -12,6 +12,8 @@ QUANTITY = (
     r"(?P<digits>[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?)(?P<unit>[^\d]*)"
 )
 EXPONENT = r"(?:[eE][-+]?\d+)?"
+# Arrow parses these five times faster than pandas. With more digits, their roundings differ.
+SHORT_DECIMAL = r"-?[0-9]{1,7}(?:\.[0-9]{1,8})?"
 # pandas' `thousands` option would read 1,2 as 12, so the digit groups are validated here.
 PATTERN_BY_DECIMAL_MARK = {
     ".": r"[-+]?(?:(?:[1-9]\d{0,2}(?:[, ']\d{3})+|\d+)(?:\.\d*)?|\.\d+)" + EXPONENT,
@@ -37,7 +39,10 @@ def split_bounds(cells: pd.Index) -> tuple[pd.Index, Any]:
 
 def parse_numbers(cells: pd.Index) -> dict[str, pd.Series]:
     """For each decimal mark, the value of each of `cells`, or NaN."""
-    plain = pd.Series(pd.to_numeric(cells, errors="coerce"), dtype=float)
+    if cells.str.fullmatch(SHORT_DECIMAL).all():
+        plain = pd.Series(cells.astype("float64[pyarrow]"), dtype=float)
+    else:
+        plain = pd.Series(pd.to_numeric(cells, errors="coerce"), dtype=float)
     if plain.isna().any():
         digits = _strip_units(cells)
         return {mark: _convert_digits(digits, mark) for mark in PATTERN_BY_DECIMAL_MARK}

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,7 +114,7 @@ def detect_patient_column(
         rows = _get_distinct_rows(columns.values())
     agreements = {}
     for name in candidates:
-        others = [column for other, column in columns.items() if other != name]
+        others = (column for other, column in columns.items() if other != name)
         if agreement := _measure_agreement(columns[name], others, rows):
             agreements[name] = agreement
     ranked = sorted(agreements, key=lambda name: -agreements[name].mean_score)
@@ -172,7 +172,9 @@ def _rate_identifier(column: Column) -> float:
     return float(density) if density >= 0.5 or has_one_length else 0.0
 
 
-def _measure_agreement(column: Column, others: list[Column], rows: Any) -> _Agreement | None:
+def _measure_agreement(
+    column: Column, other_columns: Iterable[Column], rows: Any
+) -> _Agreement | None:
     """A sign test: is a row nearer to one of its own group than to one of the next group?
 
     Numbers are grouped in order. So a measurement that merely correlates with the other columns
@@ -180,7 +182,7 @@ def _measure_agreement(column: Column, others: list[Column], rows: Any) -> _Agre
     """
     rng = np.random.default_rng(0)
     sampled = _sample_groups(column, rows, rng)
-    if sampled is None or not others:
+    if sampled is None or not (others := list(other_columns)):
         return None
     rows, sizes, group_count, group_size = sampled
     starts = np.cumsum(sizes) - sizes

@@ -19,8 +19,8 @@ from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 MIN_LOSS_DECREASE = 3e-4
 # The newest epoch's weight in the running average of the weights, which is what is scored.
 AVERAGING_RATE = 0.3
-# Multiplies the learning rate after each epoch without a decrease in loss.
-LEARNING_RATE_DECAY = 0.8
+# The learning rate's factor over all the epochs without a decrease in loss that stop a training.
+LEARNING_RATE_DECAY = 0.8**10
 
 
 class TrainingResult(NamedTuple):
@@ -83,7 +83,7 @@ class CrossValidation:
         trainer = Trainer(
             model, network.build_optimizer(params), self.tensors, training, input_scales, seed
         )
-        stop_epochs = self._protocol.early_stopping_epochs
+        stop_epochs = self._protocol.count_stopping_epochs(max(training.sizes))
         best, best_epoch = TrainingResult(math.inf, network.Member("", []), None), 0
         for epoch in range(1, epochs + 1):
             trainer.train_epoch(params["batch_size"])
@@ -100,7 +100,7 @@ class CrossValidation:
                 member = network.Member(params["activation"], trainer.get_weights())
                 best, best_epoch = TrainingResult(loss, member, outputs), epoch
             elif stop_epochs:
-                trainer.scale_learning_rate(LEARNING_RATE_DECAY)
+                trainer.scale_learning_rate(LEARNING_RATE_DECAY ** (1 / stop_epochs))
             on_epoch_end(epoch, loss)
             if math.isnan(best.loss) or (stop_epochs and epoch - best_epoch >= stop_epochs):
                 break

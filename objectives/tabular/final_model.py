@@ -38,13 +38,14 @@ def build_final_model(
     validation: CrossValidation,
     folds: list[Split],
     results: Sequence[TrainingResult],
+    is_cross_validated: bool,
 ) -> FinalModel:
-    """With one fold, as in the paper, the model is the first result's network as it is."""
+    """Without cross-validation, as in the paper, the model is the first result's network."""
     task, labels = validation.task, table.labels[np.concatenate([rows for _, rows in folds])]
     members, logits = select_members(results, labels, task)
     parts, share = [(validation.encoder, members)], 0.0
     is_affordable = len(labels) * len(validation.encoder.features) <= MAX_LINEAR_VALUES
-    if len(folds) > 1 and is_affordable:
+    if is_cross_validated and is_affordable:
         encoder, fit = _fit_linear_member(table, validation, folds)
         share = choose_linear_share(task, labels, logits, fit.logits)
         logits = share * fit.logits + (1 - share) * logits
@@ -53,7 +54,7 @@ def build_final_model(
         padded = np.pad(kernel, [(0, 0), (0, len(biases) - kernel.shape[1])])
         linear_members = [Member("", [padded[None], biases[None, None]], share)] if share else []
         parts = [(validation.encoder, members), (encoder, linear_members)]
-    scale, biases = task.calibrate(logits, labels) if len(folds) > 1 else task.get_unit_scale()
+    scale, biases = task.calibrate(logits, labels) if is_cross_validated else task.get_unit_scale()
     schema = replace(table.schema, network_count=len(members) * len(folds), linear_share=share)
     if share == 1:
         effects = linear.list_effects(task, kernel * scale, encoder.features, schema.inputs)

@@ -152,6 +152,7 @@ class TabularObjective(Objective):
     def _set_splits(self, splits: TableSplits) -> None:
         self.development_indices, self.test_indices = splits.development, splits.test
         self.folds, self.trial_folds, self.plan = splits.folds, splits.trial_folds, splits.plan
+        self.final_folds = splits.final_folds
         self.networks_per_trial = len(self.trial_folds)
         self.ensemble_candidate_count = len(self.trial_folds) - 1
 
@@ -248,15 +249,25 @@ class TabularObjective(Objective):
             # Other initial weights make the members differ more.
             results = [
                 validation.train(
-                    p, self.folds, self.epochs, self.split_seed + 10 * n, lambda epoch, loss: None
+                    p,
+                    self.final_folds,
+                    self.epochs,
+                    self.split_seed + 10 * n,
+                    lambda epoch, loss: None,
                 )
                 for n, p in enumerate([params, *ensemble_candidates])
             ]
             if not (results := [result for result in results if math.isfinite(result.loss)]):
                 raise InputError("The final training diverged. Lower learning_rate in «space».")
-            final = build_final_model(self.dataset, validation, self.folds, results)
+            final = build_final_model(
+                self.dataset,
+                validation,
+                self.final_folds,
+                results,
+                self.protocol.is_cross_validated,
+            )
             final.network.save(path)
-        labels = self.dataset.labels[np.concatenate([rows for _, rows in self.folds])]
+        labels = self.dataset.labels[np.concatenate([rows for _, rows in self.final_folds])]
         replace(
             final.schema,
             threshold=self._threshold_rule.choose_threshold(labels, final.outputs),

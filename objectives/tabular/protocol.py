@@ -10,6 +10,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from evohpo.objectives.base import Space
 
 MIN_LOOSE_ROW_COUNT = 400
+MAX_SHORT_EPOCH_ROWS, MIN_STOPPING_EPOCHS = 4000, 2
 # A table is wide with more columns than this, and fewer rows for each than this.
 MAX_NARROW_COLUMN_COUNT, MIN_ROWS_PER_COLUMN = 50, 4
 # How many features of a wide table a model may use.
@@ -67,6 +68,13 @@ class TrainingProtocol:
     # Whether a number is only standardised, as in the paper.
     has_plain_encoding: bool = False
     sampler_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def count_stopping_epochs(self, row_count: int) -> int | None:
+        """A long epoch has the steps of many short ones, so fewer show that training is over."""
+        if not self.early_stopping_epochs:
+            return None
+        fraction = min(MAX_SHORT_EPOCH_ROWS / row_count, 1) ** 0.5
+        return max(round(self.early_stopping_epochs * fraction), MIN_STOPPING_EPOCHS)
 
     def is_screened(self, row_count: int, column_count: int) -> bool:
         is_wide = column_count > max(MAX_NARROW_COLUMN_COUNT, row_count / MIN_ROWS_PER_COLUMN)
