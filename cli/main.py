@@ -11,6 +11,7 @@ from evohpo.cli.commands.binding import bind_options
 from evohpo.cli.commands.handlers import COMMANDS
 
 ERROR_EXIT_CODE, USAGE_EXIT_CODE = 1, 2
+GARBAGE_COLLECTION_THRESHOLD = 100_000
 
 app = typer.Typer(
     help="Evolutionary hyperparameter optimisation for Optuna.",
@@ -20,8 +21,6 @@ app = typer.Typer(
 )
 for name, handler in COMMANDS.items():
     app.command(name)(bind_options(handler))
-
-GARBAGE_COLLECTION_THRESHOLD = 100_000
 
 
 def print_version(is_requested: bool) -> None:

@@ -113,7 +113,9 @@ def _read_workbook(path: Path) -> Iterator[Row]:
             for line, cells in _read_values(path, tables[0]):
                 # A workbook stores a repeated text once.
                 check_size(path, text_size := text_size + sum(map(len, cells)))
-                if _has_text(cells):
+                while cells and not cells[-1].strip():  # One stray cell must not add columns.
+                    cells.pop()
+                if cells:
                     yield line, cells
     except InputError:
         raise

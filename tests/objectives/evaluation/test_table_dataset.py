@@ -253,7 +253,7 @@ def test_whitespace_cell_does_not_enlarge_workbook(tmp_path, cohort, cell):
     assert (len(sheet), sheet.columns) == (ROW_COUNT, list(cohort))
 
 
-def test_workbook_over_column_limit_is_rejected(tmp_path):
-    pd.DataFrame(np.ones((2, 2001))).to_excel(tmp_path / "wide.xlsx", index=False)
-    with pytest.raises(InputError, match="2,000 columns"):
-        read_sheet(tmp_path / "wide.xlsx")
+def test_table_over_column_limit_is_rejected(tmp_path):
+    (tmp_path / "wide.csv").write_text(3 * ("1," * 25_000 + "1\n"))
+    with pytest.raises(InputError, match="25,000 columns"):
+        read_sheet(tmp_path / "wide.csv")

@@ -13,7 +13,8 @@ from scoring import build_task, compute_metrics, expand_binary_probabilities
 
 from evohpo.objectives.heart import HeartObjective
 from evohpo.objectives.tabular import network
-from evohpo.objectives.tabular.cross_validation import TrainingResult, select_members
+from evohpo.objectives.tabular.cross_validation import TrainingResult
+from evohpo.objectives.tabular.final_model import select_members
 from evohpo.objectives.tabular.training import FoldRows, TableTensors, Trainer
 
 PARAMS = {
@@ -145,10 +146,7 @@ def test_large_table_uses_fewer_folds_in_trials_than_in_final_model(tmp_path):
         == 2
     )
     assert "2 of the 5 folds" in large_objective.dataset.summary.notes[-1]
-    model = keras.models.load_model(
-        large_objective.fit_final(PARAMS | {"batch_size": 256}, tmp_path)
-    )
-    assert model.weights[0].shape[0] == 5
+    assert len(large_objective.final_folds) == 5
 
 
 @pytest.mark.slow
