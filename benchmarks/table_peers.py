@@ -14,6 +14,8 @@ from sklearn.linear_model import ElasticNetCV, LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from evohpo.objectives.readers.text import normalize_column_name
+
 CACHE = Path(__file__).with_name("results") / "table_peers"
 TABLES = {
     **{n: {"task": "binary"} for n in ["phoneme", "churn", "german", "pima", "credit_a"]},
@@ -49,8 +51,8 @@ def read_features(path, objective, name):
 
 
 def encode_features(frame, objective):
-    used = [column for column in frame if column.casefold() in objective.dataset.schema.columns]
-    features = pd.get_dummies(frame[used], dtype=float)
+    used = frame.rename(columns=normalize_column_name)[objective.dataset.schema.columns]
+    features = pd.get_dummies(used, dtype=float)
     imputer = SimpleImputer(strategy="median", add_indicator=True)
     return imputer.fit(features.iloc[objective.development_indices]).transform(features)
 

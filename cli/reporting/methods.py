@@ -65,10 +65,10 @@ def describe_data(data: DataSummary, model: TestedModel | None) -> str:
             "optimistically biased."
         )
     if model.has_outer_folds:
-        unit = "site" if "sites" in model.result.test else "fold"
+        unit = " Each site was wholly in one fold." * ("sites" in model.result.test)
         return (
             f"{text} The whole procedure, from the search to the calibration, was repeated without "
-            f"each {unit} in turn, and scored on that {unit}. The saved model is the same "
+            f"each fold in turn, and scored on that fold.{unit} The saved model is the same "
             "procedure on all samples."
         )
     order = ", the latest" * (model.result.test["method"] == "temporal")
@@ -109,7 +109,7 @@ def _list_method_sentences(summary: StudySummary, settings: StudySettings) -> It
             else "every sample counted as independent"
         )
         yield f"In the splits, drawn with seed {settings.scoring['split_seed']}, {unit}."
-    if model and (sizes := model.result.split_sizes):
+    if model and not model.has_outer_folds and (sizes := model.result.split_sizes):
         yield f"Their sizes were: {', '.join(f'{name} {size:,}' for name, size in sizes.items())}."
     yield (
         f"Settings were searched by {SAMPLER_NAMES.get(search.sampler, search.sampler)}, "
@@ -118,15 +118,16 @@ def _list_method_sentences(summary: StudySummary, settings: StudySettings) -> It
     )
     if model:
         result = model.result
+        scored = "the scored fold" if model.has_outer_folds else "the test split"
         yield f"The final model, {_name_model(summary)}, started from trial {result.trial}."
         if "recipe" in settings.scoring and "calibration_slope" in result.test:
             yield (
                 "Its probabilities were calibrated on samples that it did not train on, outside "
-                "the test split."
+                f"{scored}."
             )
         if threshold := result.test.get("decision_threshold"):
-            yield f"The decision threshold, {threshold:.3g}, was set without the test split."
-        yield f"It was compared with {result.baseline['name']}, fitted without the test split."
+            yield f"The decision threshold, {threshold:.3g}, was set without {scored}."
+        yield f"It was compared with {result.baseline['name']}, fitted without {scored}."
         split = "test" if result.test["sealed"] else "validation"
         subject = "Each sample" if model.has_outer_folds else f"The {split} split"
         yield f"{subject} was scored {format_count(result.looks, 'time')}."

@@ -73,7 +73,7 @@ TEST_NAMES = {
     "holdout": "Test split",
     "temporal": "Later rows",
     "nested": "Nested cross-validation",
-    "by_group": "Each site left out in turn",
+    "by_group": "Sites left out of training",
 }
 TUNING_VERDICTS = {
     "better": "The search beat the same recipe untuned",
@@ -156,7 +156,10 @@ def build_effect_tables(model: TestedModel, row_limit: int) -> dict[str, TextTab
     if not (effects := model.result.details.get("effects")):
         return {}
     name, shown = model.task.effect_name, effects[:row_limit]
-    header = [name] if len(effects[0]["effects"]) == 1 else model.data.classes
+    header = [name]
+    if len(effects[0]["effects"]) > 1:
+        first, *others = model.data.classes
+        header = [f"{other} over {first}" for other in others]
     rows = [[e["term"], f"{e['per']:g}", *(f"{v:.3g}" for v in e["effects"])] for e in shown]
     part = f", the strongest {len(shown)} of {len(effects)}" * (len(shown) < len(effects))
     return {f"The saved model is linear. Its {name}s{part}:": [["term", "per", *header], *rows]}
@@ -192,6 +195,8 @@ def format_verdict(model: TestedModel) -> list[str]:
             "differ by their source or framing. The model's score may say nothing about what the "
             "images show."
         )
+    if "sites" in result.test and "auc" in result.test:
+        lines.append("The AUC and any C-index compare samples within each site.")
     lines += format_sample_size_warning(task, result.test)
     if gain := details.get("tuning_gain"):
         lines.append(f"{TUNING_VERDICTS[gain['verdict']]}: {_format_differences(gain)}")

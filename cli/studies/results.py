@@ -55,14 +55,14 @@ def select_trial_to_fit(
         result.trial != number
         or find_damaged_files(study, database)
         or not objective.final_settings.items() <= result.final_settings.items()
-        or not _has_same_threshold(result, objective)
+        or not _has_same_test_settings(result, objective)
     )
     return number if is_outdated else None
 
 
-def _has_same_threshold(result: StoredResult, objective: Objective) -> bool:
-    key = "decision_threshold"
-    return result.final_settings.get(key) == objective.final_settings.get(key)
+def _has_same_test_settings(result: StoredResult, objective: Objective) -> bool:
+    keys = "decision_threshold", "horizon"
+    return all(result.final_settings.get(k) == objective.final_settings.get(k) for k in keys)
 
 
 def find_damaged_files(study: optuna.Study, database: Database) -> list[Path]:
@@ -170,7 +170,9 @@ def save_final_model(
             model.with_name(name).replace(trial_directory / name)
         looks = 1
         if earlier := read_result(study):
-            is_restored = earlier.trial == best.number and _has_same_threshold(earlier, objective)
+            is_restored = earlier.trial == best.number and _has_same_test_settings(
+                earlier, objective
+            )
             looks = earlier.looks + (not is_restored)
         result = StoredResult(
             trial=best.number,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evohpo.objectives.base import Integers, Samples, Scores
-from evohpo.objectives.evaluation.intervals import estimate_mean
+from evohpo.objectives.evaluation.intervals import estimate_fraction, estimate_mean, name_estimate
 from evohpo.objectives.evaluation.task import Predicted, Task
 
 # The baseline would do as well if the model's gain is at most this fraction of the baseline's
@@ -14,6 +14,7 @@ from evohpo.objectives.evaluation.task import Predicted, Task
 MAX_EQUIVALENT_LOSS_FRACTION, MAX_EQUIVALENT_AUC = 0.05, 0.02
 # The scores of fewer patients would say nothing of the model, and much of those patients.
 MIN_LEVEL_SIZE = 5
+RANK_METRICS = ("auc", "c_index")
 
 
 @dataclass(frozen=True)
@@ -56,21 +57,29 @@ def assess_predictions(
     task: Task, samples: Samples, predictions: Predictions, method: str = "holdout"
 ) -> Assessment:
     labels, groups = samples.labels[predictions.rows], samples.groups[predictions.rows]
-    model = predictions.predicted
+    model, sites = predictions.predicted, predictions.sites
     constant, baselines = Predicted(predictions.constant), predictions.baselines
 
     def compute_scores(predicted: Predicted) -> Scores:
-        return task.compute_metrics(labels, predicted, groups)
+        scores = task.compute_metrics(labels, predicted, groups)
+        for key, terms in _list_site_terms(task, labels, predicted, sites).items():
+            is_defined = ~np.isnan(terms)
+            event_count = len(np.unique(groups[is_defined & task.mark_events(labels)]))
+            defined_terms = terms[is_defined] if is_defined.any() else None
+            scores |= name_estimate(
+                key, estimate_fraction(defined_terms, groups[is_defined], event_count)
+            )
+        return scores
 
     name = min(baselines, key=lambda n: task.compute_losses(labels, baselines[n].outputs).mean())
     others = {n: b for n, b in baselines.items() if n != name} | predictions.other_baselines
     others[task.constant_name] = constant
     baseline = baselines[name]
     pairs = [(model, baseline), (model, constant), (baseline, constant)]
-    differences = [compare_predictions(task, labels, *pair, groups) for pair in pairs]
+    differences = [compare_predictions(task, labels, *pair, groups, sites) for pair in pairs]
     test = {"sealed": predictions.is_test_split, "method": method, **compute_scores(model)}
-    if predictions.sites is not None:
-        test["sites"] = _score_levels(task, labels, model, groups, predictions.sites)
+    if sites is not None:
+        test["sites"] = _score_levels(task, labels, model, groups, sites)
         test["site_spread"] = _summarize_spread(task, list(test["sites"].values()))
     return Assessment(
         test=test,
@@ -108,6 +117,21 @@ def _score_levels(
     return results
 
 
+def _list_site_terms(task: Task, labels: Any, predicted: Predicted, sites: Any) -> dict[str, Any]:
+    """The rank statistics' terms within each site, and NaN where a site has no pair.
+
+    Across sites they would be biased: the model that lacks the sickest site has the lowest risks.
+    """
+    if sites is None:
+        return {}
+    terms = {k: np.full(len(labels), np.nan) for k in RANK_METRICS if k in task.subgroup_metrics}
+    for rows in (sites == site for site in set(sites)):
+        site_terms = task.list_paired_terms(labels[rows], predicted.select_rows(rows))
+        for key in terms.keys() & site_terms.keys():
+            terms[key][rows] = site_terms[key]
+    return terms
+
+
 def _summarize_spread(task: Task, sites: list[Scores]) -> Scores:
     """Of each metric, over the sites where it is defined."""
     spread = {}
@@ -119,11 +143,23 @@ def _summarize_spread(task: Task, sites: list[Scores]) -> Scores:
 
 
 def compare_predictions(
-    task: Task, labels: Any, model: Predicted, baseline: Predicted, groups: Integers
+    task: Task,
+    labels: Any,
+    model: Predicted,
+    baseline: Predicted,
+    groups: Integers,
+    sites: Any = None,
 ) -> Scores:
     """Model minus baseline on the same samples, and the verdict on those two alone."""
-    terms, baseline_terms = (task.list_paired_terms(labels, p) for p in (model, baseline))
-    difference = {key: estimate_mean(terms[key] - baseline_terms[key], groups) for key in terms}
+    terms, baseline_terms = (
+        task.list_paired_terms(labels, p) | _list_site_terms(task, labels, p, sites)
+        for p in (model, baseline)
+    )
+    difference = {
+        key: estimate_mean((terms[key] - baseline_terms[key])[is_defined], groups[is_defined])
+        for key in terms
+        if (is_defined := ~np.isnan(terms[key])).any()
+    }
     loss_key = task.loss_difference
     return difference | _decide_paired_verdict(
         difference, loss_key, baseline_terms[loss_key].mean()

@@ -60,21 +60,23 @@ def split_table(
         plan = _plan_by_site(table, fold_count, seed)
     elif not fold_count:
         split = _split_test(table, strata, seed)
-        task = create_task(table.summary.task, table.summary.classes)
-        event_count = len(
-            np.unique(table.groups[split[1]][task.mark_events(table.labels)[split[1]]])
-        )
-        if outer_folds == "auto" and not is_given and event_count < MIN_EVENT_COUNT:
+        if (
+            outer_folds == "auto"
+            and not is_given
+            and _count_events(table, split[1]) < MIN_EVENT_COUNT
+        ):
             fold_count = splits.FOLD_COUNT
     if fold_count and table.sites is None:
         plan = _plan_nested(table, strata, fold_count, seed)
     for name, (development, _) in plan.outer_folds.items():
         try:
             splits.check_class_sizes(development, strata, table.groups, required_class_count=2)
+            _check_event_count(table, development)
         except InputError as error:
             raise InputError(f"Without {name}: {error}") from None
     split = (rows, rows[:0]) if plan.outer_folds else split
     result = replace(split_development(table, split, seed, is_cross_validated), plan=plan)
+    _check_event_count(table, result.development)
     if len(result.trial_folds) < len(result.folds):
         table.summary.notes.append(
             f"With so many rows, a trial trains on {len(result.trial_folds)} of the "
@@ -94,6 +96,19 @@ def split_development(
     return TableSplits(*split, folds, folds[: math.ceil(MIN_HELD_OUT_ROWS / len(folds[0][1]))])
 
 
+def _count_events(table: TableDataset, rows: Integers) -> int:
+    is_event = create_task(table.summary.task, table.summary.classes).mark_events(table.labels)
+    return len(np.unique(table.groups[rows][is_event[rows]]))
+
+
+def _check_event_count(table: TableDataset, development: Integers) -> None:
+    if (count := _count_events(table, development)) < splits.FOLD_COUNT:
+        raise InputError(
+            f"Too little data: {count} independent samples with the event are left for "
+            f"{splits.FOLD_COUNT} folds."
+        )
+
+
 def _select_strata(table: TableDataset) -> Integers:
     task = create_task(table.summary.task, table.summary.classes)
     return task.select_strata(table.labels, table.summary.group_count)
@@ -102,6 +117,8 @@ def _select_strata(table: TableDataset) -> Integers:
 def _plan_nested(
     table: TableDataset, strata: Integers, fold_count: int, seed: int
 ) -> ValidationPlan:
+    if fold_count > (limit := min(np.bincount(strata).max(), table.summary.group_count)):
+        raise InputError(f"«outer_folds» is {fold_count}, but this table allows at most {limit}.")
     folds = splits.split_folds(np.arange(len(strata)), strata, table.groups, seed, fold_count)
     folds = [fold for fold in folds if len(fold[1])]
     table.summary.notes.append(

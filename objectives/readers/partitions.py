@@ -1,5 +1,7 @@
 """Columns that divide a table's rows: into sites, into earlier and later, or into subgroups."""
 
+import hashlib
+import json
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from evohpo.objectives.errors import InputError
+from evohpo.objectives.readers.column_types import is_date_column
 from evohpo.objectives.readers.columns import NumberReader
 from evohpo.objectives.readers.numbers import MAX_GRADE_COUNT
 from evohpo.objectives.readers.sheets import Sheet
@@ -37,7 +40,8 @@ def split_test_after(sheet: Sheet, option: str) -> tuple[str, str]:
 def mark_later_rows(sheet: Sheet, column: str, value: str) -> pd.Series:
     """Mask the rows from `value` on, which is a number or an ISO 8601 date."""
     cells = _require_cells(sheet, column, "«test_after»")
-    if not np.isnan(number := pd.to_numeric(value, errors="coerce")):
+    number = pd.to_numeric(value, errors="coerce")
+    if not np.isnan(number) and not is_date_column(pd.Index(cells.head(100))):
         is_later = pd.Series(
             NumberReader(sheet).read_numbers(cells).astype(float) >= number, cells.index
         )
@@ -57,6 +61,8 @@ def _compare_dates(cells: pd.Series, value: str) -> pd.Series:
 
     if pd.isna(cutoff := parse_dates(value, format="ISO8601")):
         raise InputError(f"«test_after»: {value!r} is neither a number nor a date as 2021-01-31.")
+    # The local date decides, as the file shows it.
+    cells = cells.str.replace(r"(:\d\d(?:\.\d+)?) ?[-+]\d\d:?\d\d$", r"\1", regex=True)
     readings = [parse_dates(cells, format="ISO8601")]
     if readings[0].isna().all():
         readings = [parse_dates(cells, dayfirst=is_day_first) for is_day_first in (True, False)]
@@ -100,8 +106,12 @@ def read_subgroups(sheet: Sheet, names: Sequence[str]) -> dict[str, Any]:
     return subgroups
 
 
+def hash_levels(levels: Any) -> str:
+    return hashlib.sha256(json.dumps(levels.tolist()).encode()).hexdigest()[:16]
+
+
 def _divide_into_thirds(numbers: pd.Series) -> pd.Series:
-    low, high = (float(f"{value:.3g}") for value in numbers.quantile([1 / 3, 2 / 3]))
+    low, high = numbers.quantile([1 / 3, 2 / 3], interpolation="lower")
     conditions = [numbers <= low, numbers <= high, numbers > high]
     names = [f"third 1 (to {low:g})", f"third 2 (to {high:g})", f"third 3 (over {high:g})"]
     return pd.Series(np.select(conditions, names, MISSING_LEVEL))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evohpo.objectives.errors import InputError, format_argument
+from evohpo.objectives.readers.classes import order_classes
 from evohpo.objectives.readers.follow_up import REVERSED_STATUS_NAME
 from evohpo.objectives.readers.sheets import Sheet
 from evohpo.objectives.readers.target import TargetEncoding, list_values
@@ -35,6 +36,16 @@ def check_status(sheet: Sheet, column: str, positive: str | None) -> None:
     if positive is None and is_flag and REVERSED_STATUS_NAME.search(column):
         options = " or ".join(format_argument("positive", value) for value in sorted(values))
         raise InputError(f"Which value of {column!r} marks the event? Give {options}.")
+
+
+def encode_uncensored_status(
+    sheet: Sheet, column: str, positive: str | None
+) -> TargetEncoding | None:
+    """None unless every row has one status, which is the event."""
+    values = normalize_values(sheet.get_column(column)).dropna().unique().tolist()
+    if len(values) != 1 or values == ["0"] or order_classes(["0", *values], positive)[0] != "0":
+        return None
+    return TargetEncoding(column, [["0"], values])
 
 
 def add_times(target: TargetEncoding, times: Any, horizon: float | None) -> TargetEncoding:

@@ -20,6 +20,7 @@ from evohpo.objectives.readers.groups import assign_groups, find_copies, find_sp
 from evohpo.objectives.readers.missing_values import parse_missing_value_options
 from evohpo.objectives.readers.outcome_questions import ask_about_outcome
 from evohpo.objectives.readers.partitions import (
+    hash_levels,
     mark_later_rows,
     read_sites,
     read_subgroups,
@@ -29,7 +30,12 @@ from evohpo.objectives.readers.patients import PATIENT_COLUMN, has_repeats, hash
 from evohpo.objectives.readers.questions import Questions
 from evohpo.objectives.readers.schema import MAX_ENCODED_CELLS, Input, Schema
 from evohpo.objectives.readers.sheets import Sheet, TableSource, describe_source, read_sheet
-from evohpo.objectives.readers.survival_target import add_times, check_status, describe_survival
+from evohpo.objectives.readers.survival_target import (
+    add_times,
+    check_status,
+    describe_survival,
+    encode_uncensored_status,
+)
 from evohpo.objectives.readers.table_inference import (
     GROUP_REASON,
     PATIENT_REASON,
@@ -234,7 +240,9 @@ def load_table(
     summary = DataSummary(
         source=describe_source(source),
         rows=len(features),
-        fingerprint=_compute_fingerprint(schema, hash_rows(features, label_values), groups, splits),
+        fingerprint=_compute_fingerprint(
+            schema, hash_rows(features, label_values), groups, splits, sites
+        ),
         task=encoding.task,
         classes=classes,
         group_count=len(np.unique(groups)),
@@ -298,7 +306,8 @@ def _read_target(
         task = "binary"
     elif column in choices.categorical and options.positive is None:
         task = task or "multiclass"
-    encoding = infer_target_encoding(sheet, column, options.positive, task, questions)
+    uncensored = named.time and encode_uncensored_status(sheet, column, options.positive)
+    encoding = uncensored or infer_target_encoding(sheet, column, options.positive, task, questions)
     labels = encoding.encode_labels(sheet, column)
     if not named.time:
         return encoding, labels
@@ -422,7 +431,7 @@ def _assign_roles(
 
 
 def _compute_fingerprint(
-    schema: Schema, row_hashes: NDArray[np.uint64], groups: Integers, splits: pd.Series
+    schema: Schema, row_hashes: NDArray[np.uint64], groups: Integers, splits: pd.Series, sites: Any
 ) -> str:
     digest = hashlib.sha256(schema.get_fingerprint_text().encode())
     for index, row_hash in enumerate(row_hashes):
@@ -430,4 +439,6 @@ def _compute_fingerprint(
     digest.update(b"]" + groups.tobytes())
     if (splits != TRAIN).any():
         digest.update(np.array([splits == TEST, splits == VALIDATION]).tobytes())
+    if sites is not None:
+        digest.update(hash_levels(sites).encode())
     return digest.hexdigest()[:16]

@@ -14,6 +14,7 @@ from evohpo.objectives.readers.schema import Schema
 from evohpo.objectives.readers.table_dataset import TableDataset
 from evohpo.objectives.tabular import linear
 from evohpo.objectives.tabular.cross_validation import CrossValidation, TrainingResult
+from evohpo.objectives.tabular.effects import list_effects
 from evohpo.objectives.tabular.encoder import Encoder, build_encoder
 from evohpo.objectives.tabular.network import Member, build_ensemble
 from evohpo.objectives.tabular.protocol import MAX_FEATURE_COUNT
@@ -57,8 +58,8 @@ def build_final_model(
     scale, biases = task.calibrate(logits, labels) if is_cross_validated else task.get_unit_scale()
     schema = replace(table.schema, network_count=len(members) * len(folds), linear_share=share)
     if share == 1:
-        effects = linear.list_effects(task, kernel * scale, encoder.features, schema.inputs)
-        schema = replace(schema, effects=list(effects))
+        effects = list_effects(table, np.union1d(*folds[0]), task, encoder, kernel * scale)
+        schema = replace(schema, effects=effects)
     if validation.ranks.any():
         schema = replace(schema, used_inputs=_list_used_inputs(parts))
     network = build_ensemble([part for part in parts if part[1]], task, scale, biases)

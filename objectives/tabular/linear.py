@@ -1,6 +1,5 @@
 """A sparse linear model, as a candidate for the final ensemble."""
 
-from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from evohpo.objectives.evaluation.elastic_net import LinearWeights, fit_elastic_
 from evohpo.objectives.evaluation.splits import Split
 from evohpo.objectives.evaluation.table_baselines import MAX_DEVIATIONS
 from evohpo.objectives.evaluation.task import Task
-from evohpo.objectives.readers.schema import Input
 from evohpo.objectives.tabular.encoder import Feature
 
 # The L1 penalty's share of the whole, and the penalties from the strongest to the weakest.
@@ -69,21 +67,3 @@ def fit_linear_model(
     _, penalties, logits = min(candidates, key=lambda candidate: candidate[0])
     weights = fit_weights(np.union1d(*folds[0]), masks[-1], LinearWeights(*zeros), *penalties)
     return LinearFit(weights, logits)
-
-
-def list_effects(
-    task: Task, kernel: Any, features: Sequence[Feature], inputs: Sequence[Input]
-) -> Iterator[dict[str, Any]]:
-    """Each term with a weight, the strongest first, as its effect for `per` units."""
-    for index in np.argsort(-np.abs(kernel).max(axis=1), kind="stable"):
-        feature, entry = features[index], inputs[features[index].column]
-        if not kernel[index].any() or not feature.scale:
-            continue
-        term, per = f"{entry.name}, missing", 1.0
-        if feature.kind == "level":
-            term = f"{entry.name} = {entry.name_level(feature.value)}"
-        elif feature.kind == "number":
-            term, per = entry.name, 10.0 ** np.round(np.log10(1 / feature.scale) + 0.2)
-        effects = kernel[index] * feature.scale * per
-        effects = np.exp(effects) if "ratio" in task.effect_name else effects
-        yield {"term": term, "per": float(per), "effects": effects.tolist()}

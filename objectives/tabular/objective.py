@@ -23,6 +23,7 @@ from evohpo.objectives.evaluation.table_splits import TableSplits, split_develop
 from evohpo.objectives.evaluation.task import Task
 from evohpo.objectives.evaluation.validation import pool_predictions
 from evohpo.objectives.objective import Objective
+from evohpo.objectives.readers.partitions import hash_levels
 from evohpo.objectives.readers.schema import Schema
 from evohpo.objectives.readers.sheets import TableSource
 from evohpo.objectives.readers.table_dataset import Conventions, TableDataset, load_table
@@ -118,7 +119,7 @@ class TabularObjective(Objective):
         self.final_settings = {
             "decision_threshold": decision_threshold,
             "horizon": next(iter(self.task.times), None),
-            "subgroup": list(self.dataset.subgroups),
+            "subgroup": {name: hash_levels(v) for name, v in self.dataset.subgroups.items()},
         }
         self.final_settings = {name: v for name, v in self.final_settings.items() if v}
         if row_count >= LARGE_ROW_COUNT and not self.paper:

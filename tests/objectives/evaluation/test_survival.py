@@ -12,6 +12,7 @@ from evohpo import InputError
 from evohpo.objectives.evaluation import censoring, create_task
 from evohpo.objectives.evaluation.cox import CoxModel
 from evohpo.objectives.evaluation.task import Predicted
+from evohpo.objectives.heart import HeartObjective
 from evohpo.objectives.readers.table_dataset import load_table
 
 TIMES = np.array([60, *range(10, 201, 10)], float)
@@ -154,3 +155,10 @@ def test_third_status_is_asked_about_and_then_censored():
 def test_unclear_outcome_is_refused(change, options, message):
     with pytest.raises(InputError, match=message):
         load_table(change(simulate_survival(200)), **OPTIONS | options)
+
+
+def test_cohort_without_censoring_is_read_and_one_without_events_refused():
+    table = simulate_survival(200)
+    assert HeartObjective(data=table.assign(died=1), **OPTIONS).dataset.labels[:, 1].all()
+    with pytest.raises(InputError, match="with the event are left"):
+        HeartObjective(data=table.assign(died=1 * (table.index < 3)), **OPTIONS)

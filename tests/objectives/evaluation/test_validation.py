@@ -8,7 +8,7 @@ from cohorts import simulate_outcomes
 
 from evohpo import InputError
 from evohpo.objectives.evaluation import create_task
-from evohpo.objectives.evaluation.assessment import Predictions, score_subgroups
+from evohpo.objectives.evaluation.assessment import Predictions, assess_predictions, score_subgroups
 from evohpo.objectives.evaluation.calibration import compute_decision_curve
 from evohpo.objectives.evaluation.cohort import describe_cohort
 from evohpo.objectives.evaluation.task import Predicted
@@ -60,7 +60,9 @@ def test_site_is_no_input_and_its_spellings_are_one_site():
     assert "hospital" not in objective.dataset.summary.columns
 
 
-@pytest.mark.parametrize("date_format", [None, "%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
+@pytest.mark.parametrize(
+    "date_format", [None, "%Y-%m-%d", "%Y-%m-%dT00:00:00+01:00", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"]
+)
 def test_temporal_split_reads_any_clear_date(date_format):
     table = simulate_outcomes(300)
     expected = np.flatnonzero(table["admitted"] >= "2021-03-05")
@@ -104,9 +106,10 @@ def test_pooled_rows_keep_the_threshold_of_their_fold():
 def test_subgroups_show_where_a_model_fails():
     table = simulate_outcomes(1000)
     table.loc[:1, "sex"] = None
+    table["noise"] += 2000
     samples = load_table(table, target="died", subgroup=["sex", "noise"]).samples
     outputs = compute_true_outputs(
-        table.assign(marker=table["marker"].where(table["sex"] == "F", table["noise"]))
+        table.assign(marker=table["marker"].where(table["sex"] == "F", table["noise"] - 2000))
     )
     scores = score_subgroups(TASK, samples, np.arange(1000), Predicted(outputs), samples.groups)
     assert scores["sex"]["F"]["auc_interval"][0] > 0.7 > scores["sex"]["M"]["auc_interval"][1]
@@ -144,3 +147,35 @@ def test_cohort_table_counts_by_outcome_and_hides_rare_values():
     assert rows["sex = f"][2] == f"{counts[1]['F']} ({counts[1]['F'] / counts[1].sum():.0%})"
     assert rows["marker"][0].startswith(f"{table['marker'].median():.4g} (")
     assert "prison" not in str(rows)
+
+
+def test_sites_of_different_prevalence_do_not_bias_the_auc():
+    rng, samples = (
+        np.random.default_rng(0),
+        load_table(simulate_outcomes(900), target="died").samples,
+    )
+    sites, prevalences = np.repeat(list("ABC"), 300), np.repeat([0.1, 0.25, 0.4], 300)
+    samples.labels[:] = rng.random(900) < prevalences
+    # A model without signal predicts the other sites' prevalence.
+    constant = TASK.expand_outputs((0.75 - prevalences) / 2)
+    outputs = TASK.expand_outputs(constant[:, 1] + rng.normal(0, 0.01, 900))
+    predictions = Predictions(
+        np.arange(900), outputs, 0.5, {"b": Predicted(constant)}, constant, sites=sites
+    )
+    result = assess_predictions(TASK, samples, predictions, "by_group")
+    assert result.test["auc_interval"][0] < 0.5 < result.test["auc_interval"][1]
+    assert result.baseline["auc"] == 0.5
+
+
+def test_other_sites_are_other_data():
+    table = simulate_outcomes(300)
+    edited = table.assign(hospital=table["hospital"].to_numpy()[::-1])
+    summaries = [
+        load_table(t, target="died", holdout_by="hospital").summary for t in (table, edited)
+    ]
+    assert summaries[0].fingerprint != summaries[1].fingerprint
+
+
+def test_more_outer_folds_than_a_stratum_has_rows_are_refused():
+    with pytest.raises(InputError, match="allows at most"):
+        create_objective(simulate_outcomes(100), outer_folds=100)

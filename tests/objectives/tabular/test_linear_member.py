@@ -77,3 +77,20 @@ def test_screening_does_not_see_the_held_out_rows():
     objective = HeartObjective(data=build_wide_table(0))
     params = {name: get_center(distribution) for name, distribution in objective.space.items()}
     assert objective.train_and_score(params, lambda epoch, loss: None, 0) > 0.64
+
+
+@pytest.mark.slow
+def test_ratios_of_a_category_and_a_rare_flag_are_against_a_reference(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"sex": rng.choice(["f", "m"], 4000, p=[0.6, 0.4]), "age": rng.normal(60, 9, 4000)}
+    )
+    table["shock"] = 1 * (rng.random(4000) < 0.03)
+    log_odds = np.log(4) * (table["sex"] == "m") + np.log(8) * table["shock"] - 1
+    objective = HeartObjective(
+        data=table.assign(target=1 * (rng.logistic(size=4000) < log_odds)), epochs=1
+    )
+    effects = Schema.load(fit_center(objective, tmp_path, learning_rate=1e-5)).effects
+    ratios = {effect["term"]: effect["effects"][0] for effect in effects}
+    assert ratios["sex = m, against f"] == pytest.approx(4, rel=0.2)
+    assert ratios["shock = 1, against 0"] == pytest.approx(8, rel=0.5)
