@@ -32,6 +32,8 @@ def build_default_space(row_count: int) -> Space:
     larger batches, or per-step overhead dominates an epoch.
     """
     scale = 2 ** int(math.log(max(row_count / 300, 1), 4))
+    # A noisy outcome needs a strong penalty, however many rows there are.
+    max_l2 = 0.03 / min(scale, 4) ** 2
     is_small = row_count < MIN_LOOSE_ROW_COUNT
     return {
         **{
@@ -45,7 +47,7 @@ def build_default_space(row_count: int) -> Space:
         "dropout": FloatDistribution(0.2, 0.5)
         if is_small
         else FloatDistribution(0.0, 0.3 / scale**0.5),
-        "l2": FloatDistribution(0.003 if is_small else 1e-5 / scale**2, 0.03 / scale**2, log=True),
+        "l2": FloatDistribution(0.003 if is_small else 1e-5 / scale**2, max_l2, log=True),
         "bin_weight": FloatDistribution(0.0, 0.5 if is_small else 2.0),
     }
 
