@@ -56,7 +56,9 @@ def test_table_files_hold_no_reversible_hash():
     frame.assign(sbp=rng.integers(90, 180, 200), target=rng.integers(2, size=200)).to_csv(
         "t.csv", index=False
     )
-    summary = json.loads(run_cli("study table --data t.csv --trials 1 --epochs 2 --json").out)
+    summary = json.loads(
+        run_cli("study table --data t.csv --trials 1 --epochs 2 --outer-folds 0 --json").out
+    )
     model = Path(summary["model"])
     with ZipFile(model) as archive:
         assert not HASH.search(archive.read("evohpo.json").decode())

@@ -55,7 +55,7 @@ def test_integer_target_requires_task_option():
 def test_predict_from_model_file(task, monkeypatch):
     table = build_table(task)
     table.to_csv("t.csv", index=False)
-    result = run_cli("study table --data t.csv --trials 3 --json")
+    result = run_cli("study table --data t.csv --trials 3 --outer-folds 0 --json")
     summary = json.loads(result.out)
     test = summary["test"]
     assert test["rmse"] < 7500 if task == "regression" else test["auc"] > 0.85

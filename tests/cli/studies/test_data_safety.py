@@ -27,7 +27,7 @@ from evohpo.cli.studies.database import Database
 pytestmark = pytest.mark.slow
 
 QUADRATIC = 'return trial.suggest_float("x", -1, 1) ** 2'
-TABLE_STUDY = "study heart --data table.csv --trials 1 --epochs 1 --json"
+TABLE_STUDY = "study heart --data table.csv --trials 1 --epochs 1 --outer-folds 0 --json"
 IMAGE_STUDY = "study xray --data images --trials 1 --epochs 1 --image-size 16 --json"
 
 
